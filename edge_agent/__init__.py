@@ -1,0 +1,1 @@
+"""Fault-tolerant multi-sensor fire detection for MQTT gateways."""

@@ -1,0 +1,1 @@
+"""Zone states and the life of an alarm."""

@@ -1,0 +1,149 @@
+"""One [[sensor]] table."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
+
+from edge_agent.config.base import Name, Seconds, Section, Share, SitePath
+from edge_agent.config.camera import CameraKeys
+from edge_agent.config.source import SourceKeys
+from edge_agent.config.units import IR_ALARM_AT_C, LEVELS, RADIOMETRIC_UNITS, Levels, canonical_unit
+from edge_agent.readings import CAMERA_KINDS, Kind
+
+MISSED_REPORTS = 6
+MIN_SILENCE_S = 30.0
+
+
+def _explain_period(period: Any, validate: Any) -> Any:
+    try:
+        return validate(period)
+    except ValueError:
+        raise ValueError('give the seconds between reports, above 0, or "on_change"') from None
+
+
+class Factors(Section):
+    """The five factors of a faulty sensor's weight, each from 0 (bad) to 1 (good). One left out is measured."""
+
+    history: Share | None = None
+    calibration: Share | None = None
+    noise: Share | None = None
+    performance: Share | None = None
+    environment: Share | None = None
+
+
+class Sensor(SourceKeys, CameraKeys):
+    id: Name
+    zone: Name
+    kind: Annotated[Kind, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) else kind)]
+    binary: bool = False
+    """The device says only alarm or no alarm."""
+    unit: Annotated[str, AfterValidator(canonical_unit)] | None = None
+    """A known unit supplies alarm_at and range."""
+    baseline: float | None = None
+    """The clean-air level to start from. Learned if absent."""
+    alarm_at: float | None = None
+    """Where a conventional detector trips. Below baseline for a falling sensor; in °C for a thermal camera."""
+    range: tuple[float, float] | None = None
+    """What the sensor can report."""
+    period: Annotated[Seconds | Literal["on_change"] | None, WrapValidator(_explain_period)] = None
+    """Expected seconds between reports. Default: "on_change" for a binary detector, else 10."""
+    max_silence: Seconds | None = None
+    """Seconds without a message after which the sensor is faulty. Default: six periods, and at least 30."""
+    supply_min: float | None = None
+    """A supply voltage under this makes the sensor faulty."""
+    warm_up: Seconds | None = None
+    """Seconds after the device comes back online during which its value means nothing."""
+    cwf: Factors = Field(default_factory=Factors)
+    model: SitePath | None = None
+    """An ONNX file, with its manifest beside it, to use in place of the kind's model."""
+
+    @property
+    def is_camera(self) -> bool:
+        """True if the sensor sends frames. A camera with its own detector can be `binary` instead."""
+        return self.kind in CAMERA_KINDS and not self.binary
+
+    @property
+    def model_key(self) -> str:
+        """Names the model that scores this sensor. A camera's own detector is scored as a flame detector."""
+        if self.model:
+            return str(self.model)
+        return "flame" if self.binary and self.kind in CAMERA_KINDS else self.kind
+
+    @property
+    def report_seconds(self) -> float | None:
+        """The expected time between reports, or None for a sensor that reports on change."""
+        if self.period is None:
+            return None if self.binary else 10.0
+        return None if self.period == "on_change" else self.period
+
+    @property
+    def silence_limit(self) -> float:
+        """Seconds to a silence fault. Infinite for a sensor that reports on change, unless max_silence is set."""
+        period = self.report_seconds
+        return self.max_silence or (max(MISSED_REPORTS * period, MIN_SILENCE_S) if period else math.inf)
+
+    @property
+    def unit_levels(self) -> Levels | None:
+        levels = LEVELS.get(self.unit or "")
+        return levels if levels and levels.kind == self.kind else None
+
+    @property
+    def level(self) -> float:
+        """`alarm_at`, or what stands in for it."""
+        if self.binary or self.kind == "rgb":
+            return 1.0
+        if self.alarm_at is not None:
+            return self.alarm_at
+        return self.unit_levels.alarm_at if self.unit_levels else IR_ALARM_AT_C
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """`range`, or what stands in for it. A unit's range applies only if the sensor's own levels lie in it."""
+        if self.range:
+            return self.range
+        if self.unit_levels and not self.binary:
+            low, high = self.unit_levels.range
+            if all(low <= value <= high for value in (self.level, self.baseline) if value is not None):
+                return low, high
+        return -math.inf, math.inf
+
+    @property
+    def falling(self) -> bool:
+        """True if the value drops in a fire. It follows from the config alone, never from what was learned."""
+        if self.binary or self.is_camera:
+            return False
+        return self.active_low if self.baseline is None else self.level < self.baseline
+
+    @model_validator(mode="after")
+    def _has_usable_levels(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range must be [lowest, highest]")
+        if self.max_silence and self.report_seconds and self.max_silence <= self.report_seconds:
+            raise ValueError("max_silence must be longer than period, or the sensor is silent after every report")
+        if self.kind == "ir" and self.unit not in (None, *RADIOMETRIC_UNITS):
+            raise ValueError(f"unit of a thermal camera must be one of {', '.join(RADIOMETRIC_UNITS)}")
+        if self.binary or self.is_camera:
+            return self
+        if self.alarm_at is None:
+            self._check_unit_gives_a_level()
+        if self.baseline == self.level:
+            raise ValueError("alarm_at equals baseline: set it to the value at which a conventional detector trips")
+        if self.range and not self.range[0] <= self.level <= self.range[1]:
+            raise ValueError(f"alarm_at ({self.level:g}) lies outside range, so it could never be reached: mend either")
+        if self.range and self.baseline is not None and not self.range[0] <= self.baseline <= self.range[1]:
+            raise ValueError(f"baseline ({self.baseline:g}) lies outside range: mend either")
+        if self.active_low and not self.falling:
+            raise ValueError("active_low says that the value falls in a fire, so alarm_at must be below baseline")
+        return self
+
+    def _check_unit_gives_a_level(self) -> None:
+        if self.unit_levels is None:
+            units = ", ".join(name for name, levels in LEVELS.items() if levels.kind == self.kind)
+            raise ValueError(
+                "no alarm level: add alarm_at (the value at which a conventional detector trips)"
+                + (f", or a unit ({units})" if units else "")
+                + ", or binary = true for an on/off detector"
+            )
+        if self.falling:
+            raise ValueError(f"{self.unit} rises to an alarm at {self.level:g}, which this sensor cannot: add alarm_at")

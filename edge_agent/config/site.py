@@ -1,0 +1,88 @@
+"""The whole site file, and reading it."""
+
+import os
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from edge_agent.config.base import Name, SitePath, did_you_mean, explain
+from edge_agent.config.delivery import DeliveryKeys
+from edge_agent.config.fleet import FleetKeys
+from edge_agent.config.fusion import Fusion, Zone
+from edge_agent.config.runtime import RuntimeKeys
+from edge_agent.config.sensor import Sensor
+from edge_agent.config.source import IntegrationKeys
+from edge_agent.errors import InputError
+
+MAX_SITE_BYTES = 32 << 20
+MAX_PROBLEMS_SHOWN = 20
+
+
+class Site(RuntimeKeys, DeliveryKeys, IntegrationKeys, FleetKeys):
+    site: Name
+    state_dir: SitePath | None = None
+    """Default: $STATE_DIRECTORY, else edge-agent/<site> in the user's state folder."""
+    models: SitePath | None = None
+    """A bundle: a folder whose models replace the shipped ones of the same kinds."""
+    providers: list[str] = Field(default=["CPUExecutionProvider"], min_length=1)
+    """ONNX Runtime execution providers for the camera models, in order of preference."""
+    fusion: Fusion = Field(default_factory=Fusion)
+    sensor: list[Sensor] = Field(default_factory=list)
+    zone: list[Zone] = Field(default_factory=list)
+
+    @property
+    def state_folder(self) -> Path:
+        if self.state_dir:
+            return self.state_dir
+        if from_systemd := os.environ.get("STATE_DIRECTORY"):
+            return Path(from_systemd.split(":")[0])
+        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "edge-agent", self.site)
+
+    @property
+    def zones(self) -> dict[str, list[Sensor]]:
+        """The sensors of each zone, in the file's order. Built on each call."""
+        zones: dict[str, list[Sensor]] = {}
+        for sensor in self.sensor:
+            zones.setdefault(sensor.zone, []).append(sensor)
+        return zones
+
+    @model_validator(mode="after")
+    def _names_fit_together(self) -> Self:
+        for name, count in Counter(sensor.id for sensor in self.sensor).items():
+            if count > 1:
+                raise ValueError(f"sensor id {name!r} is used {count} times: give each sensor its own")
+        zones = self.zones
+        for zone in self.zone:
+            if zone.id not in zones:
+                raise ValueError(f"zone {zone.id!r} has no sensor{did_you_mean(zone.id, list(zones))}")
+        return self
+
+
+def parse_site(keys: dict[str, Any], path: Path = Path("site.toml")) -> Site:
+    """Check the keys of the site file at `path`."""
+    try:
+        return Site.model_validate(keys, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        problems = explain(error, keys)
+    if len(problems) > MAX_PROBLEMS_SHOWN:
+        problems[MAX_PROBLEMS_SHOWN:] = [f"and {len(problems) - MAX_PROBLEMS_SHOWN} more"]
+    raise InputError("\n".join(f"{path}: {problem}" for problem in problems))
+
+
+def load_site(path: Path) -> Site:
+    try:
+        if path.stat().st_size > MAX_SITE_BYTES:
+            raise InputError(f"{path}: a site file may be at most {MAX_SITE_BYTES >> 20} MiB")
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text: save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    return parse_site(keys, path)

@@ -1,0 +1,1 @@
+"""Gets events to people and machines, at least once."""

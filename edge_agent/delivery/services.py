@@ -1,0 +1,7 @@
+"""The services that this part adds to the daemon."""
+
+from edge_agent.runtime.service import Host, Service
+
+
+def services(host: Host) -> list[Service]:
+    return []

@@ -1,0 +1,1 @@
+"""Notices faulty sensors and says how far to trust them."""

@@ -1,0 +1,1 @@
+"""Features and the ONNX models that score them."""

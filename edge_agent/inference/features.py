@@ -1,0 +1,3 @@
+"""The features of a scalar reading."""
+
+FEATURES = ("level", "smoothed", "slope", "trend", "rise", "spread")

@@ -1,0 +1,1 @@
+"""Payload bytes and recordings in, readings out."""

@@ -1,0 +1,63 @@
+"""What the engine takes in: things that sensors said, each with the time at which it arrived."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+Kind: TypeAlias = Literal["rgb", "ir", "gas", "smoke", "flame", "heat"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+CAMERA_KINDS: tuple[Kind, ...] = ("rgb", "ir")
+SCALAR_KINDS: tuple[Kind, ...] = ("gas", "smoke", "flame", "heat")
+
+FlagName: TypeAlias = Literal["offline", "warming", "test", "trouble", "low_battery"]
+
+
+@dataclass(frozen=True, slots=True)
+class Cached:
+    """A retained or re-sent value of unknown age. It gives state, but never a second incident or a shutdown."""
+
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """A payload that should have held a reading and did not."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Supply:
+    """The sensor's supply voltage."""
+
+    volts: float
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    """What a device says of itself. Within one message, flags come before the value that they qualify."""
+
+    name: FlagName
+    raised: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Alive:
+    """A message without a new value: the device is there, and its state is unchanged."""
+
+
+@dataclass(frozen=True, slots=True)
+class FrameScore:
+    """A camera frame after its model. Frames are scored outside the engine, since that takes milliseconds."""
+
+    p_fire: float
+    peak: float | None = None  # hottest unmasked pixel in °C, for a radiometric frame
+    fault: Literal["frozen", "covered"] | None = None
+    skipped: bool = False  # the scene was unchanged, so the last score stands
+    cached: bool = False
+
+
+# A bare float is a live, finite value after conversion and polarity. A binary detector gives 1.0 in alarm, else 0.0.
+Value: TypeAlias = float | Cached | Invalid | Supply | Flag | Alive | FrameScore
+
+# (seconds on a clock that never steps, sensor id, value). A plain tuple, because there is one per message.
+Reading: TypeAlias = tuple[float, str, Value]

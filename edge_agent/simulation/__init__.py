@@ -1,0 +1,1 @@
+"""Seeded simulated fires, nuisances and faults."""

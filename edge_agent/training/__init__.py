@@ -1,0 +1,1 @@
+"""Fits models. Needs the `train` extra."""

@@ -1,0 +1,1 @@
+"""Fitting the camera models. Only `rebuild` and the networks under it need PyTorch."""

@@ -1,0 +1,1 @@
+"""From the bytes of a camera frame to its score. No I/O and no clock."""

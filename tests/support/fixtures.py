@@ -1,0 +1,1 @@
+"""Brokers and agents for integration tests."""
