@@ -1,13 +1,173 @@
 """The keys that say where a sensor's value comes from and how it is read."""
 
-from edge_agent.config.base import Section
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from edge_agent.config.base import Section, SitePath
+from edge_agent.config.conversion import unit_converter
+from edge_agent.config.presets import apply_preset
+from edge_agent.config.units import canonical_unit
+
+CAMERA_SCHEMES = ("rtsp", "rtsps", "http", "https")
+SPARKPLUG_PREFIX = "spBv1.0/"
+MAX_TOPIC_LENGTH = 1024
+
+
+def _is_a_filter(topic: str) -> str:
+    levels = topic.split("/")
+    if not topic.isprintable():
+        raise ValueError("a topic cannot hold control characters")
+    if "#" in levels[:-1] or any(len(level) > 1 and ("+" in level or "#" in level) for level in levels):
+        raise ValueError(f"in {topic!r}, + must stand for one whole level, and # for the last ones")
+    return topic
+
+
+Topic = Annotated[str, Field(min_length=1, max_length=MAX_TOPIC_LENGTH), AfterValidator(_is_a_filter)]
+FieldPath = Annotated[str, Field(min_length=1, max_length=512)]
+Word = bool | float | str
+
+
+class Place(Section):
+    topic: Topic | None = None
+    """Default: the sensor's own topic."""
+    field: FieldPath | None = None
+    """A dotted path into JSON. Default: the bare payload, or its "value"."""
+
+
+class Signal(Place):
+    """Something that a device says of itself."""
+
+    when: list[Word] = Field(default_factory=list)
+    """The values that mean yes; text may hold * and [0-9] patterns. Default: true, ON, 1 or online."""
+
+
+class SupplyPlace(Place):
+    scale: float = Field(default=1.0, gt=0)
+    """Multiplies the value to give volts: 0.001 for millivolts."""
+
+
+def _one_or_many(key: str, table: type[Place]) -> BeforeValidator:
+    """Accept one table or several, and a plain string as the table's `key`."""
+
+    def as_tables(given: Any) -> Any:
+        places = given if isinstance(given, list | tuple) else [given]
+        return [{key: place} if isinstance(place, str) else place for place in places]
+
+    one = str | table
+    return BeforeValidator(as_tables, json_schema_input_type=one | list[one])  # type: ignore[valid-type]
+
+
+Flags = Annotated[tuple[Signal, ...], _one_or_many("field", Signal)]
+Presences = Annotated[tuple[Signal, ...], _one_or_many("topic", Signal)]
 
 
 class SourceKeys(Section):
-    topic: str
-    field: str | None = None
+    topic: Annotated[str, Field(max_length=MAX_TOPIC_LENGTH), AfterValidator(_is_a_filter)] = ""
+    """Where the sensor publishes. Several sensors may share a topic."""
+    field: FieldPath | None = None
+    """A dotted path into JSON, or a SenML or Sparkplug name. Default: the bare payload, or its "value"."""
+    preset: str | None = None
+    """A kind of device, which supplies the keys that are left out. Default: recognised by topic. "none" for no preset."""
+    also: Annotated[tuple[Place, ...], _one_or_many("topic", Place)] = ()
+    """Other places where the same value appears."""
+    url: str | None = Field(default=None, repr=False)
+    """In place of topic, for a camera: an rtsp:// stream, or an http:// address that gives a picture."""
+    username: str | None = None
+    """For url."""
+    password_file: SitePath | None = None
+    """For url: a file that holds the password."""
+    ca_file: SitePath | None = None
+    """For url: the certificate to trust, in place of the system's."""
     active_low: bool = False
+    """A binary detector says 0 in alarm; an analogue sensor falls in a fire."""
+    values: dict[str, float] = Field(default_factory=dict)
+    """The number that each of the device's words stands for."""
+    invalid: tuple[Word, ...] = ()
+    """Values by which the device says that it has no reading."""
+    ignore: tuple[Word, ...] = ()
+    """Values that leave the state as it is."""
+    max_from: int | None = Field(default=None, ge=0)
+    """The field is a list of numbers: take the highest from this position on."""
+    scale: float = 1.0
+    """value = sent × scale + offset."""
+    offset: float = 0.0
+    """value = sent × scale + offset."""
+    device_unit: Annotated[str, AfterValidator(canonical_unit)] | None = None
+    """The unit after scale and offset, if it differs from unit."""
+    unit_field: FieldPath | None = None
+    """The field in which the device names its unit."""
+    lel_ppm: float | None = Field(default=None, gt=0)
+    """The gas's lower explosive limit in ppm, to convert to or from %LEL: 50000 for methane."""
+    availability: Presences = ()
+    """Topics that say whether the device is online. It is offline if any says so."""
+    valid: Flags = ()
+    """The value counts only while this says yes."""
+    warming: Flags = ()
+    """Says that the sensor is warming up."""
+    test: Flags = ()
+    """Says that the detector is being tested."""
+    trouble: Flags = ()
+    """Says that the device has found a fault in itself."""
+    low_battery: Flags = ()
+    """Says that the battery is low."""
+    supply: Annotated[tuple[SupplyPlace, ...], _one_or_many("field", SupplyPlace)] = ()
+    """Where the supply voltage is. Default, if supply_min is set: the field "supply"."""
+    resends: Presences = ()
+    """The topic on which a bridge that repeats cached values says that it has started."""
+    last_seen: FieldPath | None = None
+    """A field that changes with each real report. A message in which it has not changed is a repeat."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict):
+            return keys
+        keys = apply_preset(keys)
+        return {"supply": "supply"} | keys if keys.get("supply_min") is not None else keys
+
+    @model_validator(mode="after")
+    def _can_be_read(self) -> Self:
+        if bool(self.topic) == bool(self.url):
+            raise ValueError("give either topic or, for a camera that does not speak MQTT, url")
+        if self.url:
+            self._check_url(self.url)
+        if self.topic.startswith(SPARKPLUG_PREFIX):
+            self._check_sparkplug()
+        if self.scale == 0:
+            raise ValueError("a scale of 0 would hide every reading")
+        if self.device_unit:
+            if not (unit := getattr(self, "unit", None)):
+                raise ValueError("device_unit needs unit, the unit to convert to")
+            unit_converter(self.device_unit, unit, self.lel_ppm)
+        return self
+
+    def _check_url(self, url: str) -> None:
+        if not getattr(self, "is_camera", False):
+            raise ValueError("url is for rgb and ir cameras: give topic")
+        parts = urlsplit(url)
+        if parts.scheme not in CAMERA_SCHEMES or not parts.hostname:
+            raise ValueError(f"url must name a host and start with {', '.join(f'{s}://' for s in CAMERA_SCHEMES)}")
+
+    def _check_sparkplug(self) -> None:
+        levels = self.topic.split("/")
+        if len(levels) not in (4, 5) or {"+", "#"} & {levels[1], *levels[3:]}:
+            raise ValueError(
+                "a Sparkplug topic is spBv1.0/<group>/DDATA/<node>/<device> or spBv1.0/<group>/NDATA/<node>"
+            )
+        if not self.field:
+            raise ValueError("a Sparkplug sensor needs field, the name of its metric")
+
+
+class HomeAssistant(Section):
+    enabled: bool | None = None
+    """Announce zones and sensors to Home Assistant. Default: once it says that it is on the broker."""
+    prefix: Annotated[str, Field(pattern=r"^[\w/-]+$")] = "homeassistant"
+    """Home Assistant's discovery prefix."""
 
 
 class IntegrationKeys(Section):
     """Top-level keys for talking to other systems."""
+
+    home_assistant: HomeAssistant = Field(default_factory=HomeAssistant)

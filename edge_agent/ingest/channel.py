@@ -1,0 +1,238 @@
+"""One sensor's side of the traffic: what it listens to on each topic, and what it remembers between messages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import orjson
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.config.source import Signal
+from edge_agent.ingest.payload import ABSENT, Measured, find, split_path
+from edge_agent.ingest.values import ALIVE, LARGEST, TRUTH, Converter, is_one_of, normal_form
+from edge_agent.readings import Cached, Flag, FlagName, Invalid, Reading, Supply
+
+RESEND_SECONDS = 30.0  # how long after its start a bridge may still be repeating its cache
+PRESENCE = TRUTH | {"online": True, "connected": True, "offline": False, "disconnected": False, "disabled": False}
+MARKED_INVALID = Invalid("the device marks its value as not valid")
+
+Condition: TypeAlias = FlagName | Literal["not_valid", "restarted"]
+# Each key of the site file that holds signals: the condition, and the answer that raises it.
+SIGNAL_KEYS: dict[str, tuple[Condition, bool]] = {
+    "availability": ("offline", False),
+    "valid": ("not_valid", False),
+    "resends": ("restarted", True),
+    "warming": ("warming", True),
+    "test": ("test", True),
+    "trouble": ("trouble", True),
+    "low_battery": ("low_battery", True),
+}
+
+
+class Watch:
+    """Reads one signal from messages."""
+
+    def __init__(self, key: str, signal: Signal, topic: str) -> None:
+        self.condition, self._raised_by = SIGNAL_KEYS[key]
+        self.source = f"{topic} {signal.field or ''}"
+        self._path = split_path(signal.field)
+        self._when = [normal_form(word) for word in signal.when]
+
+    def raised(self, document: Any) -> bool | None:
+        """None if the message does not say."""
+        raw = find(document, self._path)
+        if raw is ABSENT and not self._path:
+            raw = find(document, ("state",))
+        word = normal_form(raw.value if type(raw) is Measured else raw)
+        if word is None:
+            return None
+        answer = is_one_of(word, self._when) if self._when else PRESENCE.get(word)
+        return None if answer is None else answer == self._raised_by
+
+
+@dataclass
+class Memory:
+    """What outlives a reload."""
+
+    sources: dict[Condition, set[str]] = field(default_factory=dict)  # those that raise each condition now
+    announced: dict[Condition, bool] = field(default_factory=dict)
+    value: float | None = None
+    last_seen: Any = None
+    resend_until: float = float("-inf")
+
+
+class Channel:
+    def __init__(self, sensor: Sensor, on_frame: Callable[[str, bytes, bool], None]) -> None:
+        self.sensor, self.id, self.on_frame = sensor, sensor.id, on_frame
+        self.converter = Converter(sensor)
+        self.memory = Memory()
+        # While set, a live value has more to do than be passed on. At first the engine may hold flags from its last run.
+        self.unsettled = bool(sensor.availability or sensor.valid)
+        self.taps: dict[str, Tap] = {}
+        for topic, path in [(sensor.topic, sensor.field), *((place.topic, place.field) for place in sensor.also)]:
+            self._tap(topic).paths.append(split_path(path))
+        for key in SIGNAL_KEYS:
+            for signal in getattr(sensor, key):
+                self._tap(signal.topic).watches.append(Watch(key, signal, signal.topic or sensor.topic))
+        for supply in sensor.supply:
+            self._tap(supply.topic).supplies.append((split_path(supply.field), supply.scale))
+        self.taps.pop("", None)  # a camera with a url
+
+    def _tap(self, topic: str | None) -> "Tap":
+        return self.taps.setdefault(topic or self.sensor.topic, Tap(self))
+
+    def take_over(self, old: "Channel") -> None:
+        """Keep what the old channel knew, less what came from signals that are no longer configured."""
+        self.memory, self.unsettled = old.memory, True
+        kept = {watch.source for tap in self.taps.values() for watch in tap.watches}
+        for sources in self.memory.sources.values():
+            sources &= kept
+
+    def note(self, condition: Condition, source: str, raised: bool) -> None:
+        sources = self.memory.sources.setdefault(condition, set())
+        (sources.add if raised else sources.discard)(source)
+
+    def announce(self, now: float, out: list[Reading]) -> None:
+        """Pass on each flag that has changed, or that has been heard for the first time."""
+        memory = self.memory
+        for condition, sources in memory.sources.items():
+            raised = bool(sources)
+            if memory.announced.get(condition) != raised:
+                memory.announced[condition] = raised
+                if condition != "not_valid" and condition != "restarted":
+                    out.append((now, self.id, Flag(condition, raised)))
+        self.unsettled = any(memory.sources.values())
+
+    def heard_live(self) -> None:
+        """A live value proves that the device is there, whatever a stale last will says."""
+        if self.sensor.availability or "offline" in self.memory.sources:
+            self.memory.sources["offline"] = set()
+
+    def is_repeat(self, value: float, document: Any, now: float) -> bool:
+        """True if the value may come from a bridge's cache. One that differs from the last cannot."""
+        sensor, memory = self.sensor, self.memory
+        stamp = find(document, split_path(sensor.last_seen)) if sensor.last_seen else ABSENT
+        same_stamp = stamp is not ABSENT and stamp == memory.last_seen
+        before, memory.value, memory.last_seen = memory.value, value, stamp
+        if before is not None and before != value:
+            return False
+        merged_in = bool(sensor.resends) and sensor.binary and before is not None
+        return same_stamp or merged_in or now < memory.resend_until
+
+
+class Tap:
+    """What one sensor takes from the messages of one topic."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.paths: list[tuple[str, ...]] = []
+        self.watches: list[Watch] = []
+        self.supplies: list[tuple[tuple[str, ...], float]] = []
+        sensor = channel.sensor
+        self._is_camera = sensor.is_camera
+        self._unit_path = split_path(sensor.unit_field)
+        self._may_repeat = bool(sensor.resends or sensor.last_seen)
+
+    @property
+    def wants_raw_frames(self) -> bool:
+        return self._is_camera and self.paths == [()]
+
+    def reader(self) -> Callable[[Any, bool, float, list[Reading]], None]:
+        """`take` or, where a number needs no more than finding, a quicker way to the same result."""
+        channel, take = self.channel, self.take
+        plain = len(self.paths) == 1 and not (self.watches or self.supplies or self._unit_path or self._may_repeat)
+        if not plain or self._is_camera or not channel.converter.keeps_numbers:
+            return take
+        sensor_id, path = channel.id, self.paths[0] or ("value",)
+        bare = not self.paths[0]
+
+        def take_number(document: Any, retained: bool, now: float, out: list[Reading]) -> None:
+            raw = document
+            if not bare or type(raw) is dict:
+                try:
+                    for key in path:
+                        raw = raw[key]
+                except (KeyError, TypeError):
+                    raw = None
+            if type(raw) is int and -LARGEST < raw < LARGEST:
+                raw = float(raw)
+            if type(raw) is float and -LARGEST < raw < LARGEST and not retained and not channel.unsettled:
+                out.append((now, sensor_id, raw))
+            else:
+                take(document, retained, now, out)
+
+        return take_number
+
+    def take(self, document: Any, retained: bool, now: float, out: list[Reading]) -> None:
+        channel = self.channel
+        if type(document) is Invalid:
+            if self.paths:
+                out.append((now, channel.id, document))
+            return
+        raw = ABSENT
+        for path in self.paths:
+            if (raw := self._find(document, path)) is not ABSENT:
+                break
+        if self.watches:
+            self._note_signals(document, raw is not ABSENT, retained, now)
+        value = None if raw is ABSENT or self._is_camera else self._value(raw, document, retained, now)
+        if type(value) is float or (self._is_camera and raw is not ABSENT and not retained):
+            channel.heard_live()
+        if self.watches or channel.unsettled:
+            was_valid = not channel.memory.announced.get("not_valid")
+            channel.announce(now, out)
+            if value is None and was_valid and channel.memory.sources.get("not_valid"):
+                value = MARKED_INVALID
+        for path, scale in self.supplies:
+            volts = find(document, path)
+            volts = normal_form(volts.value if type(volts) is Measured else volts)
+            if type(volts) is float and -LARGEST < volts < LARGEST:
+                out.append((now, channel.id, Supply(round(volts * scale, 9))))
+        if value is not None:
+            out.append((now, channel.id, value))
+        elif raw is not ABSENT:
+            self._take_field_as_frame(raw, retained, now, out)
+        elif self.paths and not retained:
+            out.append((now, channel.id, ALIVE))
+
+    def take_frame(self, payload: bytes, retained: bool, now: float, out: list[Reading]) -> None:
+        channel = self.channel
+        if channel.unsettled and not retained:
+            channel.heard_live()
+            channel.announce(now, out)
+        channel.on_frame(channel.id, payload, retained)
+
+    def _take_field_as_frame(self, raw: Any, retained: bool, now: float, out: list[Reading]) -> None:
+        if type(raw) is Invalid:
+            out.append((now, self.channel.id, raw))
+        else:
+            frame = raw if type(raw) is bytes else raw.encode() if type(raw) is str else orjson.dumps(raw)
+            self.channel.on_frame(self.channel.id, frame, retained)
+
+    @staticmethod
+    def _find(document: Any, path: tuple[str, ...]) -> Any:
+        if path and type(document) is not dict and type(document) is not list:
+            return Invalid(f"the payload is not a JSON object, so it has no field {'.'.join(path)}")
+        return find(document, path)
+
+    def _note_signals(self, document: Any, has_value: bool, retained: bool, now: float) -> None:
+        channel = self.channel
+        for watch in self.watches:
+            raised = watch.raised(document)
+            if watch.condition == "restarted":
+                if raised is not None and not retained:
+                    channel.memory.resend_until = now + RESEND_SECONDS
+            elif raised is not None:
+                channel.note(watch.condition, watch.source, raised)
+            elif has_value and watch.condition == "test" and "test" in channel.memory.sources:
+                # A test hides an alarm, so it lasts only while the device keeps saying so.
+                channel.note("test", watch.source, False)
+
+    def _value(self, raw: Any, document: Any, retained: bool, now: float) -> Any:
+        channel = self.channel
+        if channel.memory.sources.get("not_valid"):
+            return MARKED_INVALID
+        value = channel.converter.read(raw, find(document, self._unit_path) if self._unit_path else None)
+        if type(value) is float and ((self._may_repeat and channel.is_repeat(value, document, now)) or retained):
+            return Cached(value)
+        return value

@@ -1,0 +1,107 @@
+"""Payload bytes to a document, and the value at a path in it."""
+
+import json
+import re
+from typing import Any, Final, NamedTuple
+
+import orjson
+
+from edge_agent.readings import Invalid
+
+MAX_PAYLOAD_BYTES = 256 << 10
+MAX_WORD_BYTES = 256
+ABSENT: Final = object()
+SENML_RELATIVE_BELOW = 2**28
+
+# C firmware prints a failed sensor as nan or inf, which must not cost its neighbours their readings.
+_NOT_FINITE = re.compile(r"(?<=[:,\[])\s?[-+]?(?:nan|inf|infinity)(?=\s?[,}\]])", re.IGNORECASE)
+_SENML_LABELS = frozenset(("bn", "n", "bv", "vb", "vs"))
+
+
+class Measured(NamedTuple):
+    """A value that names its own unit."""
+
+    value: Any
+    unit: str
+
+
+def parse(payload: bytes, limit: int = MAX_PAYLOAD_BYTES) -> Any:
+    """JSON, or a bare word as a string. Invalid if it is neither, and ABSENT if it is empty."""
+    if len(payload) > limit:
+        return Invalid(f"a payload of {len(payload):,} bytes is over the limit of {limit:,}")
+    try:
+        document = orjson.loads(payload)
+    except orjson.JSONDecodeError:
+        document = _parse_loosely(payload)
+    return resolve_senml(document) if is_senml(document) else document
+
+
+def _parse_loosely(payload: bytes) -> Any:
+    if not payload:
+        return ABSENT
+    try:
+        text = payload.decode("utf-8-sig").strip("\0 \t\r\n")
+    except UnicodeDecodeError:
+        return Invalid("the payload is not text")
+    if not text.startswith(("{", "[")):
+        return text if len(text) <= MAX_WORD_BYTES else Invalid("the payload is neither JSON nor a single value")
+    try:
+        return json.loads(_NOT_FINITE.sub("NaN", text))
+    except RecursionError:
+        return Invalid("the JSON is nested too deeply")
+    except ValueError as error:
+        return Invalid(f"malformed JSON: {error}")
+
+
+def split_path(field: str | None) -> tuple[str, ...]:
+    """`a.b[0]` and `a.b.0` are the same path."""
+    return tuple(re.sub(r"\[(\d+)\]", r".\1", field).lstrip(".").split(".")) if field else ()
+
+
+def find(document: Any, path: tuple[str, ...]) -> Any:
+    """The value at the path, or ABSENT. A key may itself hold dots. The empty path is the bare payload, or its "value"."""
+    if not path:
+        return document.get("value", ABSENT) if type(document) is dict else document
+    key = ""
+    for step in path:
+        key = f"{key}.{step}" if key else step
+        if type(document) is dict:
+            if key in document:
+                document, key = document[key], ""
+        elif type(document) is list and key.isdecimal() and int(key) < len(document):
+            document, key = document[int(key)], ""
+        else:
+            return ABSENT
+    return ABSENT if key else document
+
+
+def is_senml(document: Any) -> bool:
+    return (
+        type(document) is list
+        and all(type(record) is dict for record in document)
+        and any(not _SENML_LABELS.isdisjoint(record) for record in document)
+    )
+
+
+def resolve_senml(pack: list[dict[str, Any]]) -> dict[str, Any] | Invalid:
+    """The newest value under each full name of an RFC 8428 pack. A lone name is also the pack's "value"."""
+    base: dict[str, Any] = {"bn": "", "bt": 0, "bv": 0, "bu": None}
+    newest: dict[str, tuple[tuple[bool, float], Any]] = {}
+    for record in pack:
+        base |= {label: record[label] for label in base if label in record}
+        try:
+            name, time = base["bn"] + record.get("n", ""), float(base["bt"] + record.get("t", 0))
+            value = record.get("v", record.get("vb", record.get("vs", ABSENT)))
+            if "v" in record and type(value) in (int, float):
+                value += base["bv"]
+        except (TypeError, OverflowError):
+            return Invalid("a SenML name, time or base value has the wrong type")
+        if type(name) is not str or len(name) > MAX_WORD_BYTES:
+            return Invalid(f"a SenML name must be text of at most {MAX_WORD_BYTES} characters")
+        unit = record.get("u", base["bu"])
+        # A relative time counts from now, so it is newer than any date, whatever the device's clock says.
+        age = (time < SENML_RELATIVE_BELOW, time)
+        if value is not ABSENT and (name not in newest or age >= newest[name][0]):
+            newest[name] = age, Measured(value, unit) if type(unit) is str else value
+    values = {name: value for name, (_, value) in newest.items()}
+    return values | {"value": next(iter(values.values()))} if len(values) == 1 else values

@@ -1,0 +1,134 @@
+"""MQTT messages to readings. A payload is parsed once, however many sensors share its topic."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from orjson import JSONDecodeError, loads
+from paho.mqtt.client import topic_matches_sub
+
+from edge_agent.config.site import Site
+from edge_agent.config.source import SPARKPLUG_PREFIX
+from edge_agent.ingest.channel import Channel, Tap
+from edge_agent.ingest.payload import ABSENT, MAX_PAYLOAD_BYTES, parse
+from edge_agent.readings import Invalid, Reading
+
+if TYPE_CHECKING:
+    from edge_agent.ingest.sparkplug_routes import SparkplugRoutes
+
+log = logging.getLogger(__name__)
+
+MAX_FRAME_MESSAGE_BYTES = 16 << 20  # JSON with a frame in one of its fields
+MAX_MATCHED_TOPICS = 10_000  # remembered for filters with wildcards
+
+
+class _Route:
+    """The taps on one topic."""
+
+    __slots__ = ("frames", "limit", "quick_below", "readers", "taps")
+
+    def __init__(self, taps: list[Tap]) -> None:
+        self.taps = taps
+        self.frames = [tap for tap in taps if tap.wants_raw_frames]
+        parsing = [tap for tap in taps if not tap.wants_raw_frames]
+        self.readers = [tap.reader() for tap in parsing]
+        holds_frames = any(tap.paths and tap.channel.sensor.is_camera for tap in parsing)
+        self.limit = MAX_FRAME_MESSAGE_BYTES if holds_frames else MAX_PAYLOAD_BYTES
+        self.quick_below = 0 if self.frames or not taps else self.limit
+
+
+class Router:
+    """`on_frame(sensor, payload, retained)` gets camera frames, and `send(topic, payload)` Sparkplug rebirth requests."""
+
+    def __init__(
+        self, site: Site, on_frame: Callable[[str, bytes, bool], None], send: Callable[[str, bytes], None]
+    ) -> None:
+        self._channels = {sensor.id: Channel(sensor, on_frame) for sensor in site.sensor}
+        self._taps: dict[str, list[Tap]] = {}
+        self._sparkplug: SparkplugRoutes | None = None
+        self._has_failed = False
+        for channel in self._channels.values():
+            for topic, tap in channel.taps.items():
+                if not (topic.startswith(SPARKPLUG_PREFIX) and self._sparkplug_routes(send).add(topic, tap)):
+                    self._taps.setdefault(topic, []).append(tap)
+        self._wildcards = [topic for topic in self._taps if "+" in topic or "#" in topic]
+        self._routes = {topic: self._match(topic) for topic in self._taps.keys() - self._wildcards}
+        self._most_routes = len(self._routes) + MAX_MATCHED_TOPICS
+
+    @property
+    def topics(self) -> list[str]:
+        """The filters to subscribe to. One that another covers is left out, or its messages could come twice."""
+        own = [topic for topic in self._taps if not any(_covers(wide, topic) for wide in self._wildcards)]
+        return own + (self._sparkplug.topics if self._sparkplug else [])
+
+    def take_over(self, old: "Router") -> None:
+        """Keep the aliases, flags and last values that the router of the previous site file had learned."""
+        for name, channel in self._channels.items():
+            if name in old._channels:
+                channel.take_over(old._channels[name])
+        if self._sparkplug and old._sparkplug:
+            self._sparkplug.take_over(old._sparkplug)
+
+    def on_subscribed(self, now: float) -> None:
+        """Call after each connect and reload. Births are not retained, and a quiet node would never show its values."""
+        if self._sparkplug:
+            self._sparkplug.ask_for_births(now)
+
+    def tick(self, now: float) -> None:
+        """Call every few seconds, to send the rebirth requests that the rate limit held back or that got no answer."""
+        if self._sparkplug:
+            self._sparkplug.ask_again(now)
+
+    def route(self, topic: str, payload: bytes, retained: bool, now: float, out: list[Reading]) -> None:
+        """Append what the message says to `out`. Never raises."""
+        route = self._routes.get(topic)
+        try:
+            if route is None:
+                if self._sparkplug and topic.startswith(SPARKPLUG_PREFIX):
+                    self._sparkplug.route(topic, payload, retained, now, out)
+                route = self._match_and_remember(topic)
+            try:
+                document = loads(payload) if len(payload) < route.quick_below else ABSENT
+            except JSONDecodeError:
+                document = ABSENT
+            if document is ABSENT or type(document) is list:
+                for tap in route.frames if payload else ():
+                    tap.take_frame(payload, retained, now, out)
+                if not route.readers or (document := parse(payload, route.limit)) is ABSENT:
+                    return
+            for read in route.readers:
+                read(document, retained, now, out)
+        except Exception as error:
+            self._fail(route, error, now, out)
+
+    def _fail(self, route: _Route | None, error: Exception, now: float, out: list[Reading]) -> None:
+        if not self._has_failed:
+            log.exception("a payload could not be handled")
+        self._has_failed = True
+        failure = Invalid(f"the payload could not be handled: {type(error).__name__}")
+        out.extend((now, tap.channel.id, failure) for tap in (route.taps if route else ()) if tap.paths)
+
+    def _sparkplug_routes(self, send: Callable[[str, bytes], None]) -> "SparkplugRoutes":
+        from edge_agent.ingest.sparkplug_routes import SparkplugRoutes  # protobuf is loaded only where it is needed
+
+        self._sparkplug = self._sparkplug or SparkplugRoutes(send)
+        return self._sparkplug
+
+    def _match(self, topic: str) -> _Route:
+        filters = {topic: None} | {wide: None for wide in self._wildcards if topic_matches_sub(wide, topic)}
+        return _Route([tap for name in filters for tap in self._taps.get(name, ())])
+
+    def _match_and_remember(self, topic: str) -> _Route:
+        if not self._wildcards:
+            return _NO_ROUTE
+        route = self._match(topic)
+        if len(self._routes) < self._most_routes and not topic.startswith(SPARKPLUG_PREFIX):
+            self._routes[topic] = route
+        return route
+
+
+_NO_ROUTE = _Route([])
+
+
+def _covers(wide: str, topic: str) -> bool:
+    return wide != topic and ("#" not in topic or wide.endswith("#")) and topic_matches_sub(wide, topic)
