@@ -1,0 +1,131 @@
+"""The time column of a recording, in whole microseconds so that differences are exact."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from edge_agent.ingest.table import Table
+
+MICROS = 1_000_000
+DAY = 86_400 * MICROS
+EPOCH_FROM_S = 3e8  # 1979: a smaller number is seconds since some start
+LATEST = 250_000_000_000 * MICROS  # within the years that a date can have
+UNITS = {"s": MICROS, "sec": MICROS, "seconds": MICROS, "ms": 1000, "min": 60 * MICROS, "h": 3600 * MICROS}
+
+_NAME = re.compile(r"(?:time|time ?stamp|date[ _/]?time|date|t|ts)(?:[ _]*[(\[]?(s|sec|seconds|ms|min|h|utc)[)\]]?)?")
+_CLOCK = re.compile(
+    r"(?:^|[ T,_]+)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$",
+    re.IGNORECASE,
+)
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") + tuple(
+    form.replace("Y", year)
+    for form in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y")
+    + ("%b %d, %Y", "%B %d, %Y", "%b %d %Y")
+    for year in "Yy"
+)
+
+
+def is_time_column(key: str) -> bool:
+    return bool(_NAME.fullmatch(key))
+
+
+@lru_cache(maxsize=4096)
+def _midnights(date: str) -> dict[str, int]:
+    """The start of the day under each form that fits."""
+    found = {}
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            found[form] = round(datetime.strptime(date, form).replace(tzinfo=UTC).timestamp()) * MICROS
+    return found
+
+
+def _split(text: str) -> tuple[str, int | None]:
+    """The date as text, and the time of day in UTC if there is one."""
+    if not (match := _CLOCK.search(text)):
+        return text, None
+    hours, minutes, seconds, half, zone_hours, zone_minutes = match.groups()
+    hour = int(hours) % 12 + 12 * (half.lower() == "pm") if half else int(hours)
+    offset = int(zone_hours) * 60 + int(zone_hours[0] + (zone_minutes or "0")) if zone_hours else 0
+    whole = (hour * 60 + int(minutes) - offset) * 60 * MICROS
+    return text[: match.start()], whole + round(float((seconds or "0").replace(",", ".")) * MICROS)
+
+
+class TimeReader:
+    """Reads seconds, epoch times, dates or times of day. The first row decides which, and the rest must agree."""
+
+    def __init__(self, table: Table, key: str, sample: list[str]) -> None:
+        self._table = table
+        name = _NAME.fullmatch(key)
+        self._unit: float | None = UNITS.get(name[1]) if name else None
+        self._form: str | None = None
+        self._previous_clock = 0
+        self._sample = sample
+        self._date_forms: set[str] | None = None
+        self._factor = 0.0  # microseconds per unit, once the times are known to be plain numbers
+
+    @property
+    def is_dated(self) -> bool:
+        return self._form in ("a date", "an epoch time")
+
+    def read(self, cell: str) -> int:
+        """Raises InputError."""
+        if self._factor:
+            try:
+                micros = round(float(cell) * self._factor)
+                if self._lowest <= micros < self._highest:
+                    return micros
+            except (ValueError, OverflowError):
+                pass
+        text = cell.strip()
+        if not text or len(text) > 64:
+            raise self._table.error("the time is missing" if not text else "the time is too long to be one")
+        number = None if ":" in text else self._table.number_or_none(text)
+        form, micros = self._from_text(text) if number is None else self._from_number(number, text)
+        if self._form not in (None, form):
+            raise self._table.error(f"the time {text!r} is {form}, but the first row's is {self._form}")
+        self._form = form
+        return micros
+
+    def _from_number(self, number: float, text: str) -> tuple[str, int]:
+        # Epoch times in seconds, milliseconds, microseconds and nanoseconds lie a thousandfold apart.
+        steps = ((1e17, 1e-3), (1e14, 1), (1e11, 1000))
+        factor = self._unit or next((factor for least, factor in steps if number >= least), MICROS)
+        if not abs(number * factor) < LATEST:
+            raise self._table.error(f"{text!r} is not a time")
+        micros = round(number * factor)
+        dated = micros >= EPOCH_FROM_S * MICROS
+        if self._form is None and self._table.plain_numbers:
+            self._factor = factor
+            self._lowest, self._highest = (
+                (EPOCH_FROM_S * MICROS, 1e11 * MICROS) if dated else (-LATEST, EPOCH_FROM_S * MICROS)
+            )
+        return "an epoch time" if dated else "a number of seconds", micros
+
+    def _from_text(self, text: str) -> tuple[str, int]:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            date, clock = _split(text)
+        else:
+            return "a date", round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * MICROS)
+        if date or clock is None:
+            return "a date", self._midnight(date, text) + (clock or 0)
+        if text.count(":") == 1:
+            raise self._table.error(f"{text!r} may be hours and minutes, or minutes and seconds: write HH:MM:SS")
+        if self._previous_clock - clock > DAY // 2:
+            raise self._table.error(f"{text!r} seems to be on another day: add the date to each time")
+        self._previous_clock = clock
+        return "a time of day", clock
+
+    def _midnight(self, date: str, text: str) -> int:
+        found = _midnights(date)
+        if not found:
+            raise self._table.error(f"{text!r} is not a time: write seconds, or ISO 8601 like 2027-01-31T09:00:00Z")
+        if self._date_forms is None:
+            fitting = (_midnights(_split(cell.strip()[:64])[0]).keys() for cell in self._sample)
+            self._date_forms = set(found).intersection(*(forms for forms in fitting if forms))
+        starts = {start for form, start in found.items() if form in self._date_forms}
+        if len(starts) != 1:
+            raise self._table.error(f"the order of day and month in {text!r} is ambiguous: write dates as YYYY-MM-DD")
+        return starts.pop()
