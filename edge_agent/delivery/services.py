@@ -1,7 +1,8 @@
 """The services that this part adds to the daemon."""
 
+from edge_agent.delivery.desk import Delivery
 from edge_agent.runtime.service import Host, Service
 
 
 def services(host: Host) -> list[Service]:
-    return []
+    return [Delivery.of(host)]

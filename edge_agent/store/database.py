@@ -1,0 +1,111 @@
+"""The SQLite file: JSON records by collection and key. Every call here blocks."""
+
+import contextlib
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+from typing import TypeAlias
+
+import orjson
+
+FORMAT = 1
+_SIDE_FILES = ("", "-wal", "-shm")
+
+Address: TypeAlias = tuple[str, str]  # collection, key
+Changes: TypeAlias = dict[Address, bytes | None]  # None deletes
+
+
+class CorruptError(Exception):
+    """The file cannot be used as it is."""
+
+
+def _classify(error: sqlite3.Error) -> Exception:
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    return CorruptError(str(error)) if damaged else OSError(str(error))
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def read_into(self, records: Changes) -> None:
+        """Raises OSError or CorruptError, and leaves in `records` whatever could be read."""
+        garbled = 0
+        try:
+            for collection, key, value in self._connect().execute("SELECT collection, key, value FROM records"):
+                try:
+                    orjson.loads(value)
+                    records[collection, key] = value
+                except orjson.JSONDecodeError:
+                    garbled += 1
+        except sqlite3.Error as error:
+            self.close()
+            raise _classify(error) from None
+        if garbled:
+            raise CorruptError(f"{garbled} records are garbled")
+
+    def read_copy_into(self, records: Changes, scratch: Path) -> None:
+        """SQLite has to write even to open a WAL file, so on a full or read-only disk read a copy of it."""
+        copy = Database(scratch)
+        try:
+            for suffix in _SIDE_FILES[:2]:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copyfile(f"{self.path}{suffix}", f"{scratch}{suffix}")
+            copy.read_into(records)
+        finally:
+            copy.close()
+            for suffix in _SIDE_FILES:
+                Path(f"{scratch}{suffix}").unlink(missing_ok=True)
+
+    def write(self, changes: Changes) -> None:
+        """All or nothing, and on the disk when it returns. Raises OSError or CorruptError."""
+        try:
+            with self._connect() as connection:
+                connection.executemany(
+                    "DELETE FROM records WHERE collection = ? AND key = ?",
+                    [address for address, value in changes.items() if value is None],
+                )
+                connection.executemany(
+                    "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
+                    [(*address, value) for address, value in changes.items() if value is not None],
+                )
+        except sqlite3.Error as error:
+            self.close()
+            raise _classify(error) from None
+        # SQLite goes on writing to a file that was deleted under it, and all of that would be lost.
+        if not self.path.exists() or self.path.stat().st_ino != self._inode:
+            raise CorruptError("the file was removed or replaced while in use")
+
+    def set_aside(self) -> str:
+        """Move the file out of the way, and return its new name."""
+        name = f"{self.path.name}.corrupt-{time.time_ns() // 1_000_000}"
+        for suffix in reversed(_SIDE_FILES):
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{self.path}{suffix}").rename(self.path.with_name(name + suffix))
+        self.close()
+        return name
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._connection = connection = sqlite3.connect(self.path, timeout=0.2)
+            self._inode = self.path.stat().st_ino
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise CorruptError(f"it has format {version}, from a later release")
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256")
+            if version == 0:
+                connection.executescript(
+                    "BEGIN; CREATE TABLE records (collection TEXT, key TEXT, value BLOB, UNIQUE (collection, key));"
+                    f"PRAGMA user_version = {FORMAT}; COMMIT"
+                )
+        return self._connection

@@ -1,0 +1,163 @@
+"""The store as the daemon uses it.
+
+A change is made in memory and appended to the journal in RAM before anyone hears of it, so kill -9 loses nothing.
+A thread then commits it to SQLite, so a power cut loses only what the disk had not finished. Nothing waits for the disk.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from edge_agent.store.database import Changes, CorruptError, Database
+from edge_agent.store.folder import claim, memory_file
+from edge_agent.store.journal import Journal
+from edge_agent.store.stamp import stamp
+from edge_agent.store.worker import Worker
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "agent.db"
+RETRY_S = 2.0
+STALL_S = 15.0
+PAUSE_S = 0.02  # lets an alert and its receipt share one commit
+SET_ASIDE_FAULT_S = 3600.0
+
+
+class Store:
+    """JSON records by collection and key. `report(component, fault)` hears of trouble with the disk."""
+
+    def __init__(self, folder: Path, report: Callable[[str, str | None], None]) -> None:
+        self.folder = folder
+        self._report = report
+        self._database = Database(folder / FILE_NAME)
+        self._records: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self._unsaved: Changes = {}
+        self._transaction: Changes | None = None
+        self._changed = asyncio.Event()
+        self._lock: int | None = None
+        self._damage: str | None = None
+
+    async def open(self) -> None:
+        """Raises RunError if another agent has the folder. No other trouble stops it."""
+        with contextlib.suppress(OSError):  # the first commit reports it
+            self._lock = claim(self.folder)
+        self._journal = Journal(memory_file(self.folder, "journal"))
+        self._worker = Worker("store")
+        stored = await self._worker.call(self._read)
+        self._unsaved = self._journal.read()
+        for (collection, key), value in (stored | self._unsaved).items():
+            if value is not None:
+                self._records[collection][key] = value
+        self.put("agent", "started", stamp())  # so that a disk that takes no writes is found before it matters
+
+    def get(self, collection: str, key: str) -> Any:
+        """A copy of the record, or None."""
+        return orjson.loads(self._records[collection].get(key, b"null"))
+
+    def all(self, collection: str) -> Iterator[tuple[str, Any]]:
+        for key, value in list(self._records[collection].items()):
+            yield key, orjson.loads(value)
+
+    def size(self, collection: str) -> int:
+        return sum(map(len, self._records[collection].values()))
+
+    def put(self, collection: str, key: str, record: Any) -> None:
+        """None deletes."""
+        value = None
+        if record is not None:
+            # The copy drops the spare room that orjson leaves in its buffer.
+            value = bytes(memoryview(orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)))
+            self._records[collection][key] = value
+        elif self._records[collection].pop(key, None) is None:
+            return
+        with self.transaction() as changes:
+            changes[collection, key] = value
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Changes]:
+        """After a crash, all the changes made inside are there, or none. Do not await inside."""
+        if self._transaction is not None:
+            yield self._transaction
+            return
+        self._transaction = changes = {}
+        try:
+            yield changes
+        finally:
+            self._transaction = None
+            if changes:
+                self._unsaved.update(changes)
+                self._journal.append(changes, self._unsaved)
+                self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._changed.wait()
+            stalled = asyncio.get_running_loop().call_later(STALL_S, self._report, "store", "the disk does not answer")
+            try:
+                fault = await self._commit()
+            finally:
+                stalled.cancel()
+            self._report("store", fault)
+            await asyncio.sleep(RETRY_S if fault else PAUSE_S)
+
+    async def close(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(3):
+                if fault := await self._commit():
+                    log.error("%s", fault)
+                await self._worker.call(self._database.close)
+        self._worker.close()
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def _read(self) -> Changes:
+        stored: Changes = {}
+        try:
+            try:
+                self._database.read_into(stored)
+            except OSError:
+                if (scratch := memory_file(self.folder, "copy")) is None:
+                    raise
+                self._database.read_copy_into(stored, scratch)
+        except CorruptError as error:
+            self._damage = str(error)
+        except OSError as error:
+            if os.path.lexists(self._database.path):
+                self._damage = f"it cannot be read: {error}"
+        return stored
+
+    async def _commit(self) -> str | None:
+        """Returns the fault, if there is one."""
+        try:
+            if self._damage:
+                await self._start_afresh(self._damage)
+            self._changed.clear()
+            batch = dict(self._unsaved)
+            await self._worker.call(lambda: self._database.write(batch))
+        except (OSError, CorruptError) as error:
+            if isinstance(error, CorruptError):
+                self._damage = str(error)
+            self._changed.set()
+            return f"cannot write to {self.folder}: {getattr(error, 'strerror', None) or error}"
+        for address, value in batch.items():
+            if self._unsaved.get(address, ...) is value:
+                del self._unsaved[address]
+        self._journal.replace(self._unsaved)
+        return None
+
+    async def _start_afresh(self, damage: str) -> None:
+        """Keep the damaged file for a person to look at, and give a new one all that is known."""
+        for collection, records in self._records.items():
+            self._unsaved.update({(collection, key): value for key, value in records.items()})
+        self._journal.replace(self._unsaved)
+        name = await self._worker.call(self._database.set_aside)
+        self._damage = None
+        self._report("store-file", f"the store was corrupt ({damage}) and is set aside as {name}")
+        asyncio.get_running_loop().call_later(SET_ASIDE_FAULT_S, self._report, "store-file", None)

@@ -1,0 +1,28 @@
+"""Moments that can be compared across restarts, on a gateway whose time of day may jump."""
+
+import time
+import uuid
+from pathlib import Path
+from typing import TypedDict
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_BOOT = _BOOT_ID.read_text()[:13] if _BOOT_ID.exists() else uuid.uuid4().hex[:13]
+
+
+class Stamp(TypedDict):
+    boot: str
+    uptime: float
+    epoch: float
+
+
+def stamp(ago: float = 0.0) -> Stamp:
+    return {"boot": _BOOT, "uptime": time.monotonic() - ago, "epoch": time.time() - ago}
+
+
+def same_boot(moment: Stamp) -> bool:
+    return moment["boot"] == _BOOT
+
+
+def age(moment: Stamp) -> float:
+    """Seconds since the moment. Only across a reboot does this have to trust the time of day."""
+    return max(0.0, time.monotonic() - moment["uptime"] if same_boot(moment) else time.time() - moment["epoch"])
