@@ -1,8 +1,11 @@
 """The services that this part adds to the daemon."""
 
+from edge_agent.access.guard import Guard
+from edge_agent.delivery.commands import Commands
 from edge_agent.delivery.desk import Delivery
 from edge_agent.runtime.service import Host, Service
 
 
 def services(host: Host) -> list[Service]:
-    return [Delivery.of(host)]
+    desk = Delivery.of(host)
+    return [desk, Guard.of(host), Commands(host, desk.store)]

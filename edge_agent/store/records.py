@@ -1,7 +1,7 @@
 """The store as the daemon uses it.
 
 A change is made in memory and appended to the journal in RAM before anyone hears of it, so kill -9 loses nothing.
-A thread then commits it to SQLite, so a power cut loses only what the disk had not finished. Nothing waits for the disk.
+A thread then commits it to SQLite, so a power cut loses only what the disk had not finished. No alarm waits for it.
 """
 
 import asyncio

@@ -1,0 +1,97 @@
+"""Operators' tokens, and the local one that needs no set-up."""
+
+import contextlib
+import hashlib
+import hmac
+import os
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edge_agent.errors import InputError
+from edge_agent.store.folder import memory_file, write_private
+
+if TYPE_CHECKING:
+    from edge_agent.config.delivery import DeliveryKeys
+
+LOCAL = "local"
+TOKEN_FILE = "token"
+TOKEN_VARIABLE = "EDGE_AGENT_TOKEN"
+LOGIN_HEADER = "X-Edge-Agent-Login"
+MIN_TOKEN_LENGTH = 16
+SERVICE_STATE_FOLDER = Path("/var/lib/edge-agent")
+
+
+@dataclass(frozen=True)
+class Holder:
+    name: str
+    token: str = field(repr=False)
+    may_act: bool = True
+
+
+def sign(key: str, message: bytes) -> str:
+    return hmac.new(key.encode(), message, hashlib.sha256).hexdigest()
+
+
+def matches(given: str, expected: str) -> bool:
+    return given.isascii() and hmac.compare_digest(given, expected)
+
+
+def is_token(text: str) -> bool:
+    return len(text) >= MIN_TOKEN_LENGTH and all("!" <= character <= "~" for character in text)
+
+
+def named_holders(site: "DeliveryKeys") -> list[Holder]:
+    """Reads the secrets. Raises InputError."""
+    holders: dict[str, Holder] = {}
+    for operator in site.operator:
+        token = operator.token.reveal()
+        if not is_token(token):
+            raise InputError(
+                f"operator {operator.name!r}: a token needs {MIN_TOKEN_LENGTH} or more ASCII characters and no spaces: "
+                "make one with `openssl rand -hex 24`"
+            )
+        if token in holders:
+            raise InputError(f"operators {holders[token].name!r} and {operator.name!r} have the same token")
+        holders[token] = Holder(operator.name, token, operator.role == "operator")
+    return list(holders.values())
+
+
+def _places(state_folder: Path) -> Iterator[Path]:
+    yield state_folder / TOKEN_FILE
+    # With a full or read-only disk, people must still be able to acknowledge.
+    if in_memory := memory_file(state_folder, TOKEN_FILE):
+        yield in_memory
+
+
+def read_local_token(state_folder: Path) -> str | None:
+    for path in _places(state_folder):
+        with contextlib.suppress(OSError, UnicodeDecodeError):
+            if is_token(token := path.read_text().strip()):
+                return token
+    return None
+
+
+def ensure_local_token(state_folder: Path) -> str:
+    if token := read_local_token(state_folder):
+        return token
+    token = secrets.token_urlsafe(32)
+    for path in _places(state_folder):
+        with contextlib.suppress(OSError):
+            write_private(path, f"{token}\n".encode())
+            break
+    return token
+
+
+def find_token(state_folder: Path | None) -> str | None:
+    """What a command presents: $EDGE_AGENT_TOKEN, else the site's local token if this user may read it."""
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        if not is_token(token):
+            raise InputError(f"${TOKEN_VARIABLE} is no token: one has {MIN_TOKEN_LENGTH} or more ASCII characters")
+        return token
+    if state_folder is None:
+        return None
+    # A shell does not have the $STATE_DIRECTORY that systemd gives to the service.
+    return read_local_token(state_folder if os.path.lexists(state_folder) else SERVICE_STATE_FOLDER)

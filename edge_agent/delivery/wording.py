@@ -1,0 +1,128 @@
+"""Events in words. A message says where, why and how sure, in that order of what survives shortening."""
+
+from collections import Counter
+
+from edge_agent.events import Payload
+
+SMS_LENGTH = 160
+# One character outside GSM 03.38 cuts an SMS to 70, and one of its extension table counts twice.
+_GSM_BASIC = frozenset(
+    "@£$¥èéùìòÇ\nØø\rÅåΔ_ΦΓΛΩΠΨΣΘΞÆæßÉ !\"#¤%&'()*+,-./0123456789:;<=>?¡"
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZÄÖÑÜ§¿abcdefghijklmnopqrstuvwxyzäöñüà"
+)
+_UNICODE_SMS_LENGTH = 70
+_TO_GSM = str.maketrans({"°": "", "–": "-", "…": "...", "×": "x", "[": "(", "]": ")"})
+_STATES = {"fire": "FIRE", "warning": "WARNING", "normal": "Normal again", "blind": "BLIND"}
+_LABELS = {
+    "repeat": "FIRE unacknowledged",
+    "escalation": "FIRE unacknowledged",
+    "drill": "DRILL, no fire",
+    "ack": "Acknowledged",
+    "reset": "Reset",
+    "cleared": "Evidence cleared",
+    "returned": "FIRE evidence is back",
+    "shelve": "Shelved",
+    "unshelve": "Shelf ended",
+    "permit": "Hot-work permit",
+    "end_permit": "Permit ended",
+    "test": "Detector test",
+    "shutdown": "SHUTDOWN",
+    "shutdown_warranted": "Shutdown warranted",
+    "shutdown_result": "Shutdown",
+    "faults": "Faults",
+}
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+
+
+def title(event: Payload) -> str:
+    """What and where."""
+    return f"{_label(event)}: {event['site']}" + (f" {event['zone']}" if event.get("zone") else "")
+
+
+def describe(event: Payload) -> str:
+    """One line."""
+    return f"{title(event)}{_certainty(event)}: {_why(event)}".removesuffix(": ")
+
+
+def sms(event: Payload) -> str:
+    """Fits one SMS. Long names and reasons are cut; how sure and when are not."""
+    parts = [text.translate(_TO_GSM) for text in (event["site"], event.get("zone") or "", _why(event))]
+    head, certainty, when = f"{_label(event)}: ", _certainty(event), f" {event['time'][11:16]}Z"
+    if _GSM_BASIC.issuperset("".join(parts)):
+        room = SMS_LENGTH
+    else:
+        room, certainty = _UNICODE_SMS_LENGTH, certainty.replace("belief ", "")
+    room -= len(head + certainty + when) + len(" : ")
+    while sum(map(_width, parts)) > room:
+        longest = max(range(len(parts)), key=lambda index: _width(parts[index]))
+        parts[longest] = parts[longest][: min(room, len(parts[longest]) - 1)]
+    site, zone, why = parts
+    return f"{head}{site} {zone}".rstrip() + f"{certainty}: {why}".removesuffix(": ") + when
+
+
+def letter(event: Payload) -> str:
+    """For channels with room: the line, the time, and the evidence or the faults."""
+    lines = [describe(event), f"Time: {event['time']}"]
+    if event.get("incident"):
+        lines.append(f"Incident: {event['incident']}")
+    for item in event.get("evidence", [])[:8]:
+        value = "no reading" if item["value"] is None else f"{item['value']:.4g}"
+        score = "" if item["p_fire"] is None else f", p(fire) {item['p_fire']:.2f}"
+        notes = [item["health"], "past its level" if item.get("past_level") else None, item.get("suppressed")]
+        lines.append(f"- {item['sensor']} ({item['kind']}): {value}{score}, {', '.join(filter(None, notes))}")
+    members = event.get("events", [])[:20]
+    lines += [f"- {describe(member)}" for member in members]
+    if (rest := event.get("count", 0) - len(members)) > 0:
+        lines.append(f"- and {rest} more")
+    return "\n".join(lines)
+
+
+def summarise(faults: list[Payload]) -> str:
+    """Such as "2 zones blind, 12 sensors silent"."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for event in faults:
+        if event["type"] == "zone":
+            counts["zone", "blind" if event["state"] == "blind" else "no longer blind"] += 1
+        else:
+            counts["sensor", (event["reason"] or "recovered").replace("_", " ")] += 1
+    ordered = sorted(counts.items(), key=lambda item: (item[0] != ("zone", "blind"), -item[1]))
+    return ", ".join(f"{count} {noun}{'s' * (count > 1)} {state}" for (noun, state), count in ordered)
+
+
+def _width(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _label(event: Payload) -> str:
+    if event["type"] == "zone":
+        return _STATES[event["state"]]
+    if event["type"] in ("sensor", "system"):
+        return {"faulty": "Fault", "warming": "Warming up"}.get(event["health"], "Recovered")
+    return _LABELS.get(event["type"], str(event["type"]))
+
+
+def _certainty(event: Payload) -> str:
+    return f" (belief {event['belief']:.0%})" if event.get("state") in ("fire", "warning") else ""
+
+
+def _why(event: Payload) -> str:
+    if "by" not in event:
+        subject = event.get("sensor") or event.get("component")
+        waited = f"for {duration(event['unacknowledged_s'])}" if "unacknowledged_s" in event else None
+        detail = f"({event['detail']})" if event.get("detail") else None
+        cause = " ".join(filter(None, (subject, event.get("reason"), detail)))
+        return ", ".join(filter(None, (cause, waited)))
+    words = (
+        event.get("sensor"),
+        ", ".join(event.get("kinds") or ()),
+        event.get("outcome") and f"as {event['outcome'].replace('_', ' ')}",
+        event.get("seconds") and f"for {duration(event['seconds'])}",
+        event["by"] and f"by {event['by']}",
+        event.get("note") and f"({' '.join(event['note'].split())})",
+    )
+    return " ".join(filter(None, words))
