@@ -39,8 +39,11 @@ class Host(Protocol):
     """The daemon, as its services see it. Everything here is used on the event loop only."""
 
     site: Site
-    engine: Engine  # replaced on reload, so keep no reference to it
     registry: CollectorRegistry
+
+    @property
+    def engine(self) -> Engine:
+        """Replaced on reload, so keep no reference to it. It and `cameras` are there from a service's `start` on."""
 
     @property
     def link(self) -> Link: ...

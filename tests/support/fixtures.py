@@ -1,1 +1,70 @@
-"""Brokers and agents for integration tests."""
+"""Brokers and agents for integration tests. All that a fixture starts is ended with its test."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from support.agents import Agent
+from support.brokers import MOSQUITTO, Broker, Client
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_mosquitto(tmp_path, cleanup):
+    """start_mosquitto(config="allow_anonymous true") -> Broker"""
+    if not MOSQUITTO:
+        pytest.skip("Mosquitto is not installed")
+    return lambda *config: cleanup.enter_context(Broker.mosquitto(tmp_path, *config))
+
+
+@pytest.fixture
+def mosquitto(start_mosquitto):
+    return start_mosquitto()
+
+
+@pytest.fixture
+def embedded(cleanup):
+    return cleanup.enter_context(Broker.embedded())
+
+
+@pytest.fixture(params=["embedded", "mosquitto"])
+def broker(request):
+    """Runs the test on each broker."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def any_broker(request):
+    """Runs the test once: on Mosquitto, which starts faster, or else on the embedded broker."""
+    return request.getfixturevalue("mosquitto" if MOSQUITTO else "embedded")
+
+
+@pytest.fixture
+def connect(cleanup):
+    """connect(broker, topics=["edge-agent/#"]) -> Client"""
+
+    def connect(broker, *arguments, **options):
+        client = Client(broker.port, *arguments, **options)
+        cleanup.callback(client.close)
+        return client
+
+    return connect
+
+
+@pytest.fixture
+def start_agent(tmp_path, cleanup):
+    """start_agent(broker or URL, sensor=[...], other keys of the site file, env={}, wait="/readyz") -> Agent"""
+    numbers = itertools.count(1)
+
+    def start(broker, env=None, wait="/readyz", **keys):
+        agent = Agent(tmp_path / f"agent{next(numbers)}", getattr(broker, "url", broker), keys, env)
+        cleanup.callback(agent.kill)
+        return agent.start(wait)
+
+    return start

@@ -1,0 +1,211 @@
+"""paho on the asyncio loop, for one connection. Only this file uses paho's private names.
+
+paho does all the parsing. Left alone it makes three system calls and a dozen objects for each message, so here it
+reads from and writes to buffers, and hands messages over as plain tuples.
+"""
+
+import asyncio
+import contextlib
+import io
+import socket
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from paho.mqtt import client as paho
+from paho.mqtt._packet import decode_publish
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.properties import VariableByteIntegers
+
+from edge_agent.config.runtime import Address
+
+# (topic, payload, retained)
+Message: TypeAlias = tuple[str, bytes, bool]
+
+CHUNK_BYTES = 32 << 10  # about 600 readings: few enough for a short turn of the loop, enough to spread its cost
+READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at the broker
+MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
+PACE_S = 0.004  # in a stream of messages, batches are this far apart; a lone message never waits
+QUICKACK = getattr(socket, "TCP_QUICKACK", None)
+
+
+class BufferedClient(paho.Client):
+    """Connect it in a thread, then `attach` it to the loop. `closed` ends with the reason when all is handed over."""
+
+    def __init__(
+        self,
+        address: Address,
+        client_id: str,
+        protocol: MQTTProtocolVersion,
+        clock: Callable[[], float],
+        on_messages: Callable[[list[Message], float], None],
+    ) -> None:
+        self._event_loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[str] = self._event_loop.create_future()
+        self.replaying = False  # messages count as retained: the broker kept them while we were away
+        self.acknowledging = True
+        self.backlog: deque[tuple[float, bytes]] = deque()  # what has been read and not parsed, with its arrival
+        self.backlog_bytes = 0
+        self._clock, self._on_messages = clock, on_messages
+        self._messages: list[Message] = []
+        self._unsent = bytearray()
+        self._raw: socket.socket | None = None
+        self._reading = self._writing = self._turn_due = self._flush_due = False
+        self._ended: str | None = None
+        self._woken_at = 0.0
+        self._has_properties = protocol == paho.MQTTv5
+        transport: Any = "websockets" if address.scheme.startswith("ws") else "tcp"
+        super().__init__(
+            CallbackAPIVersion.VERSION2, client_id, protocol=protocol, transport=transport, reconnect_on_failure=False
+        )
+        self.ws_set_options(path=address.path or "/mqtt")
+
+    def attach(self) -> None:
+        sock: Any = self._sock
+        raw = self._raw = getattr(sock, "_socket", sock)
+        raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._resume_reading()
+        self.flush()
+
+    def keep_alive(self) -> None:
+        if self.backlog:
+            self._ping_t = 0  # the answer may be in the backlog
+        if not self._ended:
+            self.loop_misc()
+
+    def end(self, reason: str) -> None:
+        """Close the socket. What has been read from it is still handed over."""
+        self._ended = self._ended or reason
+        self._sock_close()
+        self._schedule_turn()
+
+    def flush(self) -> None:
+        self._flush_due = False
+        if self._raw is None:
+            return
+        try:
+            while self._unsent and (sent := super()._sock_send(self._unsent)):
+                del self._unsent[:sent]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # reading finds the end of the connection, after what came before it
+        if self._writing != bool(self._unsent):
+            self._writing = not self._writing
+            if self._writing:
+                self._event_loop.add_writer(self._raw, self.flush)
+            else:
+                self._event_loop.remove_writer(self._raw)
+
+    def _sock_send(self, buf: bytes | bytearray) -> int:
+        self._unsent += buf
+        if self._raw and not self._flush_due:
+            self._flush_due = True
+            self._event_loop.call_soon(self.flush)
+        return len(buf)
+
+    def _sock_close(self) -> None:
+        if self._raw:
+            self.flush()
+            self._event_loop.remove_reader(self._raw)
+            self._event_loop.remove_writer(self._raw)
+            self._raw = None
+            self._ended = self._ended or "the broker stopped answering"
+            self._schedule_turn()
+        super()._sock_close()
+
+    def _resume_reading(self) -> None:
+        if self._raw and not self._reading:
+            self._reading = True
+            self._event_loop.add_reader(self._raw, self._on_readable)
+
+    def _pause_reading(self) -> None:
+        if self._raw:
+            self._reading = False
+            self._event_loop.remove_reader(self._raw)
+
+    def _on_readable(self) -> None:
+        now = self._event_loop.time()
+        streaming, self._woken_at = now - self._woken_at < 2 * PACE_S, now
+        self._read()
+        if not self._turn_due:
+            self._turn()
+        if streaming and not self.backlog and not self._in_packet["command"]:
+            self._pause_reading()
+            self._event_loop.call_at(now + PACE_S, self._resume_reading)
+
+    def _read(self) -> None:
+        assert self._raw
+        now = self._clock()
+        try:
+            while self.backlog_bytes < READ_AHEAD_BYTES:
+                if not (data := paho.Client._sock_recv(self, CHUNK_BYTES)):
+                    return self.end("the broker closed the connection")
+                self.backlog_bytes += len(data)
+                if self.backlog and len(self.backlog[-1][1]) + len(data) <= CHUNK_BYTES:
+                    data = self.backlog.pop()[1] + data
+                self.backlog.append((now, data))
+                if len(data) < CHUNK_BYTES and type(self._sock) is socket.socket:
+                    break
+            else:
+                self._pause_reading()
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            return self.end(error.strerror or str(error))
+        if QUICKACK:
+            # A broker with Nagle's algorithm on, as Mosquitto is by default, holds the next reading until we ACK.
+            with contextlib.suppress(OSError):
+                self._raw.setsockopt(socket.IPPROTO_TCP, QUICKACK, 1)
+        return None
+
+    def _schedule_turn(self) -> None:
+        if not self._turn_due:
+            self._turn_due = True
+            self._event_loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        """Hand over one batch, and let the loop do its other work before the next."""
+        self._turn_due = False
+        if self.closed.done():
+            return
+        try:
+            arrived = 0.0
+            while self.backlog and not self._messages:
+                arrived, data = self.backlog.popleft()
+                self.backlog_bytes -= len(data)
+                self._parse(data)
+            if self._messages:
+                messages, self._messages = self._messages, []
+                self._on_messages(messages, arrived)
+        except Exception as error:
+            self.closed.set_exception(error)
+            return
+        self._resume_reading()
+        if self.backlog:
+            self._schedule_turn()
+        elif self._ended:
+            self.closed.set_result(self._ended)
+
+    def _parse(self, data: bytes) -> None:
+        self._sock_recv = io.BytesIO(data).read  # type: ignore[method-assign, assignment]
+        read_packet = self._packet_read
+        while not (code := read_packet()):
+            pass
+        # paho takes the end of the buffer for a lost connection, and keeps the part of a packet that it has read.
+        if code != MQTTErrorCode.MQTT_ERR_CONN_LOST:
+            self.backlog.clear()
+            self.backlog_bytes = 0
+            self.end(paho.error_string(code).rstrip("."))
+        del self._in_packet["packet"][MAX_PACKET_BYTES:]
+
+    def _handle_publish(self) -> MQTTErrorCode:
+        packet = self._in_packet
+        # Decoded as 3.1.1, since building version 5's properties costs more than scoring the reading.
+        _, qos, retained, topic, mid, _, payload = decode_publish(packet["command"], packet["packet"], paho.MQTTv311)
+        if self._has_properties:
+            payload = payload[sum(VariableByteIntegers.decode(payload)) if payload[0] else 1 :]  # type: ignore[no-untyped-call]
+        self._messages.append((topic.decode(errors="replace"), payload, retained or self.replaying))  # type: ignore[arg-type]
+        if qos and self.acknowledging and self._raw:
+            self._send_puback(mid)
+        return MQTTErrorCode.MQTT_ERR_SUCCESS

@@ -1,0 +1,103 @@
+"""`edge-agent run` as a real process."""
+
+import os
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import tomli_w
+from prometheus_client.parser import text_string_to_metric_families
+
+from support.brokers import TIMEOUT, free_port, wait_until
+
+
+def sensor(id, kind, zone="bay1", **keys):
+    """A [[sensor]] table on the topic plant/<id>. An analogue one rests at 0 and alarms at 10."""
+    given = kind in ("rgb", "ir") or keys.keys() & {"binary", "unit", "alarm_at", "preset"}
+    levels = {} if given else {"baseline": 0, "alarm_at": 10}
+    return {"id": id, "zone": zone, "kind": kind, "topic": f"plant/{id}"} | levels | keys
+
+
+class Agent:
+    """Has its own folder, state and HTTP port. `keys` are the site file's; its tables are merged with the defaults."""
+
+    def __init__(self, folder, url, keys, env=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.site_path, self.state_dir = folder, folder / "site.toml", folder / "state"
+        self.keys = {"site": "plant1", "state_dir": "state"} | keys
+        self.keys["mqtt"] = {"url": url} | keys.get("mqtt", {})
+        self.keys["http"] = {"listen": f"127.0.0.1:{free_port()}"} | keys.get("http", {})
+        self.url = f"http://{self.keys['http']['listen']}"
+        (folder / "run").mkdir(exist_ok=True)
+        self.env = os.environ | {"RUNTIME_DIRECTORY": str(folder / "run")} | (env or {})
+        self.process = None
+        self.write_site()
+
+    def write_site(self):
+        self.site_path.write_text(tomli_w.dumps(self.keys))
+
+    def start(self, wait="/readyz"):
+        """`wait` is "/readyz" (subscribed and online), "/healthz" (running, with or without a broker) or None."""
+        with (self.folder / "log").open("ab") as log:
+            command = [sys.executable, "-m", "edge_agent", "run", "-c", str(self.site_path)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
+        if wait:
+            self.wait(lambda: self.get(wait)[0] == 200, wait)
+        return self
+
+    def wait(self, condition, what="the condition"):
+        """Like wait_until, but it fails at once, with the log, if the agent ends."""
+
+        def check():
+            assert self.process.poll() is None, f"the agent ended with {self.process.returncode}:\n{self.log}"
+            return condition()
+
+        return wait_until(check, lambda: f"{what}; the agent's log:\n{self.log}")
+
+    def stop(self, number=signal.SIGTERM):
+        """Returns the exit status."""
+        self.process.send_signal(number)
+        return self.process.wait(TIMEOUT)
+
+    def kill(self):
+        if self.process:
+            self.stop(signal.SIGKILL)
+
+    def reload(self):
+        """Write `keys`, send SIGHUP, and wait until the file is taken or refused."""
+
+        def answers():
+            return self.log.count(" reloaded ") + self.log.count(" reload refused")
+
+        before = answers()
+        self.write_site()
+        self.process.send_signal(signal.SIGHUP)
+        self.wait(lambda: answers() > before, "the reload")
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def get(self, path, headers=None):
+        """(status, text). The status is None while nothing listens."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(urllib.request.Request(self.url + path, headers=headers or {}), timeout=TIMEOUT) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+        except OSError:
+            return None, ""
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        status, text = self.get("/metrics")
+        assert status == 200, self.log
+        lines = "\n".join(line for line in text.splitlines() if line.startswith(name))
+        samples = [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+    def wait_readings(self, count, **labels):
+        self.wait(lambda: self.metric("edge_agent_readings_total", **labels) >= count, f"{count} readings {labels}")
