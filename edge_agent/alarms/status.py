@@ -2,20 +2,9 @@
 
 from dataclasses import dataclass
 
+from edge_agent.alarms.shelves import Shelf
 from edge_agent.events import Fault, Health, State, Suppression, Verdict
 from edge_agent.readings import Kind
-
-
-@dataclass(frozen=True, slots=True)
-class Shelf:
-    """A shelved sensor or zone or, with `kinds`, a hot-work permit."""
-
-    zone: str
-    sensor: str | None
-    kinds: tuple[Kind, ...]
-    by: str
-    note: str
-    until: float  # on the engine's clock
 
 
 @dataclass(slots=True)

@@ -1,0 +1,59 @@
+"""edge-agent replay"""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option, site_option
+from edge_agent.config.site import load_site
+from edge_agent.events import ActionEvent, Event, IncidentEvent, SensorEvent, ZoneEvent
+from edge_agent.inference.bundle import load_models
+from edge_agent.ingest.recording import Recording
+from edge_agent.replay import Replay
+
+COLOURS = {"fire": "red", "warning": "yellow", "blind": "magenta"}
+EVIDENCE_SHOWN = 4
+
+
+@click.command()
+@site_option
+@click.argument("recording_path", metavar="RECORDING", type=EXISTING_FILE)
+@json_option
+def command(site_path: Path, recording_path: Path, as_json: bool) -> None:
+    """Run a recording through the engine on recorded time, and print a timeline. Sends and stores nothing."""
+    site = load_site(site_path)
+    recording, replay = Recording(recording_path, site), Replay(site, load_models(site))
+    width = max(map(len, site.zones), default=0)
+    for event in replay.run(recording):
+        if as_json:
+            echo_json(event.payload(site.site, (recording.start or 0) + event.t) | {"t": round(event.t, 6)})
+        elif isinstance(event, ZoneEvent | SensorEvent | IncidentEvent | ActionEvent):
+            click.echo(f"{_clock(event.t)}  {event.zone:{width}}  {_describe(event, indent=width + 23)}")
+    if not as_json:
+        states = Counter(replay.engine.zone_status(zone).state for zone in site.zones)
+        ends = ", ".join(f"{count} {state}" for state, count in states.most_common())
+        click.echo(f"{_clock(recording.end)}  end of {replay.engine.counts.total():,} readings. Zones: {ends}")
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes // 60:4}:{minutes % 60:02}:{rest:02}"
+
+
+def _describe(event: Event, indent: int) -> str:
+    if isinstance(event, ZoneEvent):
+        state = click.style(f"{event.state.upper():7}", fg=COLOURS.get(event.state), bold=True)
+        lines = [f"{state}  {event.reason} (belief {event.belief:.2f})"]
+        for item in event.evidence[:EVIDENCE_SHOWN]:
+            if event.state in ("warning", "fire") and item.p_fire is not None:
+                value = "" if item.value is None else f" = {item.value:g}"
+                notes = "".join((", past its level" * item.past_level, f", {item.health}" * (item.health != "ok")))
+                lines.append(f"{item.sensor}{value}: p(fire) {item.p_fire:.2f}{notes}")
+        return ("\n" + " " * indent).join(lines)
+    if isinstance(event, SensorEvent):
+        why = f": {event.reason}, {event.detail}" if event.reason else ""
+        return f"sensor   {event.sensor} is {event.health}{why}"
+    if isinstance(event, IncidentEvent):
+        return f"incident {event.type.replace('_', ' ')}: {event.reason}"
+    return f"{event.type:8} {getattr(event, 'sensor', '')}"

@@ -1,0 +1,272 @@
+"""The engine's public face."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from edge_agent.alarms.actions import Action
+from edge_agent.alarms.lifecycle import ACKNOWLEDGED, CLEARED
+from edge_agent.alarms.rules import Opinion
+from edge_agent.alarms.shelves import Shelf, Shelves
+from edge_agent.alarms.status import SensorStatus, ZoneStatus
+from edge_agent.alarms.zone import Journal
+from edge_agent.config.base import did_you_mean
+from edge_agent.config.site import Site
+from edge_agent.engine import memory, pipeline
+from edge_agent.engine.intake import Intake
+from edge_agent.engine.parts import Batch, Channel, Zone
+from edge_agent.engine.scoring import Scorer
+from edge_agent.errors import InputError, RefusedError
+from edge_agent.events import ActionEvent, Event, SensorEvent, ZoneEvent
+from edge_agent.health.analog import AnalogMonitor
+from edge_agent.inference.bundle import Models
+from edge_agent.readings import KINDS, Reading
+from edge_agent.saved import NEVER
+
+
+class Engine:
+    """The same readings give the same events, however they are batched.
+
+    `now` starts the silence timers. `run_id` makes event and incident ids unique across runs.
+    """
+
+    def __init__(self, site: Site, models: Models, now: float = 0.0, run_id: str = "r") -> None:
+        self.site = site
+        self.observer: Callable[[pipeline.Trace], None] | None = None
+        self.counts: Counter[tuple[str, str]] = Counter()  # by (kind, "scored" | "skipped" | "invalid")
+        self._run_id, self._numbers = run_id, itertools.count(1)
+        self._journal, self._shelves = Journal(self.new_id), Shelves()
+        in_use = {sensor.kind for sensor in site.sensor}
+        self._kinds = [kind for kind in KINDS if kind in in_use]
+        self._zones = {
+            name: Zone(name, sensors, self._kinds, site.fusion, self._journal, now)
+            for name, sensors in site.zones.items()
+        }
+        self._channels = {channel.sensor.id: channel for zone in self._zones.values() for channel in zone.channels}
+        self._intake = Intake(self._channels, self.counts, now)
+        self._started = now
+        self.swap_models(models)
+
+    def step(self, readings: Sequence[Reading], now: float) -> list[Event]:
+        """Take readings in order of arrival, then let time pass until `now`. Unknown sensors are passed over.
+
+        A reading stamped before the engine's present counts as arriving now.
+        """
+        self._advance(readings, now)
+        return self._drain()
+
+    def next_deadline(self) -> float:
+        """The time after which `step([], now)` may have something to do. Infinite if never."""
+        timers = self._journal.timers
+        return min(self._intake.deadlines[0][0], timers[0][0] if timers else NEVER, self._shelves.next_expiry)
+
+    def act(self, action: Action, by: str, now: float) -> list[Event]:
+        """Raises InputError for an unknown zone or sensor, and RefusedError if the alarm's state forbids it.
+
+        An action takes no time: it applies to the state after the last step, and sensors' deadlines wait for the next.
+        """
+        zone = self._channel(action.sensor).zone if action.sensor else self._zone(action.zone or "")
+        alarm, incident = zone.alarm, zone.alarm.incident
+        if action.incident not in (None, incident):
+            raise RefusedError(f"incident {action.incident!r} is not the one open in zone {alarm.name!r}")
+        details: dict[str, Any] = {"sensor": action.sensor, "note": action.note}
+        match action.action:
+            case "ack":
+                alarm.acknowledge()
+            case "reset":
+                alarm.reset()
+                details["outcome"] = action.outcome
+                for channel in zone.channels:
+                    channel.monitor.note_reset(now)
+            case "shelve" | "permit":
+                kinds = tuple(action.kinds) if action.action == "permit" else ()
+                self._shelves.add(Shelf(alarm.name, action.sensor, kinds, by, action.note, now + action.seconds))
+                details |= {"seconds": action.seconds, "kinds": list(kinds)}
+            case "unshelve" | "end_permit":
+                permit = action.action == "end_permit"
+                if not (shelf := self._shelves.find(alarm.name, action.sensor, permit)):
+                    lack = "has no hot-work permit" if permit else "is not shelved"
+                    raise RefusedError(f"{action.sensor or alarm.name!r} {lack}")
+                self._shelves.remove(shelf)
+            case "drill":
+                incident = None
+        self._journal.events.append(
+            ActionEvent(
+                id=self.new_id(), type=action.action, t=now, zone=alarm.name, by=by, incident=incident, **details
+            )
+        )
+        self._reconsider([zone], now)
+        return self._drain()
+
+    def new_id(self) -> str:
+        return f"{self._run_id}-{next(self._numbers)}"
+
+    def swap_models(self, models: Models) -> None:
+        """Between two steps. All that was learned of the sensors stays."""
+        self._scorer = Scorer(self.site, self._channels.values(), models, self.counts)
+        self.models = models
+
+    def is_calm(self, sensor: str) -> bool:
+        """True if the camera's zone has no incident and no sensor of another kind there is rising."""
+        channel = self._channel(sensor)
+        rising = any(other.sensor.kind != channel.sensor.kind for other in channel.zone.group.risen)
+        return not rising and channel.alarm.incident is None
+
+    def latest_events(self) -> list[ZoneEvent | SensorEvent]:
+        """Each zone's and each sensor's latest event, or one for its starting state."""
+        latest = self._journal.latest
+        for name, zone in self._zones.items():
+            if ("zone", name) not in latest:
+                latest["zone", name] = zone.alarm.zone_event(self._started)
+        for name, channel in self._channels.items():
+            if ("sensor", name) not in latest:
+                latest["sensor", name] = channel.alarm.sensor_event(self._started, channel.witness)
+        return list(latest.values())
+
+    def zone_status(self, zone: str) -> ZoneStatus:
+        alarm = self._zone(zone).alarm
+        opinion = Opinion(*alarm.opinion)
+        return ZoneStatus(
+            zone=zone,
+            state=alarm.state,
+            reason=alarm.reason,
+            since=alarm.since,
+            verdict=alarm.verdict,
+            belief=opinion.belief,
+            plausibility=opinion.plausibility,
+            conflict=opinion.conflict,
+            ensemble=opinion.ensemble,
+            incident=alarm.incident,
+            acknowledged=alarm.phase in ACKNOWLEDGED,
+            cleared=alarm.phase in CLEARED,
+            shelves=self._shelves.of(zone),
+        )
+
+    def sensor_status(self, sensor: str) -> SensorStatus:
+        channel = self._channel(sensor)
+        monitor, condition = channel.monitor, channel.monitor.condition
+        has_baseline = isinstance(monitor, AnalogMonitor) and (monitor.value, monitor.sensor.baseline) != (None, None)
+        return SensorStatus(
+            sensor=sensor,
+            zone=channel.sensor.zone,
+            kind=channel.sensor.kind,
+            health=condition.health,
+            reason=condition.fault,
+            value=monitor.value,
+            level=monitor.level,
+            baseline=monitor.signal.baseline if isinstance(monitor, AnalogMonitor) and has_baseline else None,
+            p_fire=channel.witness.p_fire,
+            weight=condition.weight,
+            past_level=condition.past_level,
+            suppressed=condition.suppressed,
+            last_heard=monitor.heard if monitor.heard > -NEVER else None,
+        )
+
+    def factors(self, sensor: str) -> dict[str, float]:
+        """The five factors of the sensor's CWF."""
+        return self._channel(sensor).monitor.factors(self._intake.now)
+
+    def shares(self, zone: str) -> dict[str, float]:
+        """Each sensor's share of the mass that enters the fusion. Only the strongest of a kind has any."""
+        sources = {channel.sensor.id: channel.source for channel in self._zone(zone).channels}
+        masses = {name: (s.fire + s.no_fire) * (s.pool.leader is s) for name, s in sources.items()}
+        total = sum(masses.values()) or 1
+        return {name: mass / total for name, mass in masses.items()}
+
+    def snapshot(self, zones: Sequence[str] | None = None) -> dict[str, Any]:
+        """JSON-safe state: {"format": 1, "zones": {zone: state}}. Each zone's state stands alone, sensors and all."""
+        names = self._zones if zones is None else zones
+        saved = {
+            name: memory.save_zone(self._zone(name), self._shelves, self._journal, self._intake.now) for name in names
+        }
+        return {"format": memory.FORMAT, "zones": saved}
+
+    def restore(self, state: dict[str, Any], downtime: float | dict[str, float] = 0.0) -> list[Event]:
+        """Take over a snapshot, also from another config, on a new engine. Raises InputError if it is unreadable.
+
+        `downtime` is the time since the snapshot, for all zones or for each. 0 means that no message was missed.
+        """
+        if state.get("format") != memory.FORMAT:
+            raise InputError(
+                f"the saved state has format {state.get('format')}, and this release reads {memory.FORMAT}"
+            )
+        now = self._intake.now
+        try:
+            gaps = {n: max(downtime.get(n, 0) if isinstance(downtime, dict) else downtime, 0) for n in state["zones"]}
+            for name, saved in state["zones"].items():
+                if name in self._zones:
+                    memory.load_alarm(self._zones[name], saved, self._journal, now - gaps[name])
+            for name, saved in state["zones"].items():
+                for shelf in memory.load_shelves(saved, self._zones, self._channels, now - gaps[name]):
+                    self._shelves.add(shelf)
+                for sensor, of_sensor in saved["sensors"].items():
+                    if sensor in self._channels:
+                        memory.load_channel(
+                            self._channels[sensor], of_sensor, self._journal, now - gaps[name], gaps[name]
+                        )
+            while (expired := self._shelves.first_to_expire) and expired.until <= now:
+                self._expire(expired, now)
+            self._reconsider(self._zones.values(), now)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"the saved state is damaged: {error!r}") from error
+        return self._drain()
+
+    def _advance(self, readings: Sequence[Reading], now: float) -> None:
+        # A shelf that runs out changes how later readings count, so the batch is cut there.
+        while (shelf := self._shelves.first_to_expire) and shelf.until < now:
+            cut = next((n for n, reading in enumerate(readings) if reading[0] > shelf.until), len(readings))
+            self._take(readings[:cut], shelf.until)
+            readings = readings[cut:]
+            self._expire(shelf, shelf.until)
+            self._reconsider([self._zones[shelf.zone]], shelf.until)
+        self._take(readings, now)
+
+    def _take(self, readings: Sequence[Reading], now: float) -> None:
+        self._process(self._intake.take(readings, now))
+        pipeline.run_timers(self._zones, self._journal, self._intake.now)
+
+    def _process(self, batch: Batch, together: bool = False) -> None:
+        if not (rows := batch.rows):
+            return
+        features, scores = self._scorer.score(batch)
+        smoothed, masses = pipeline.pool(rows, scores, len(self._kinds))
+        fused = pipeline.opinions(masses, self.site.fusion)
+        advice = self._scorer.advise(rows, features) if self._scorer.zone_models else {}
+        pipeline.decide(rows, smoothed, fused, advice, self._zones, self._journal, together)
+        if self.observer:
+            self.observer(pipeline.trace(rows, features, smoothed, masses, fused, self._kinds))
+
+    def _reconsider(self, zones: Iterable[Zone], now: float) -> None:
+        """Decide afresh, after a change that came with no reading."""
+        batch, zones = Batch(), list(zones)
+        for zone in zones:
+            for channel in zone.channels:
+                channel.monitor.inhibited = self._shelves.suppression(channel.sensor)
+                self._intake.refresh(channel, batch)
+        self._process(batch, together=True)
+        for zone in zones:
+            zone.alarm.decide(now)
+
+    def _expire(self, shelf: Shelf, now: float) -> None:
+        self._shelves.remove(shelf)
+        what: Any = "end_permit" if shelf.kinds else "unshelve"
+        self._journal.events.append(
+            ActionEvent(
+                id=self.new_id(), type=what, t=now, zone=shelf.zone, by=None, sensor=shelf.sensor, note="expired"
+            )
+        )
+
+    def _drain(self) -> list[Event]:
+        events, self._journal.events = self._journal.events, []
+        return events
+
+    def _zone(self, name: str) -> Zone:
+        if name not in self._zones:
+            raise InputError(f"no zone {name!r}{did_you_mean(name, list(self._zones))}")
+        return self._zones[name]
+
+    def _channel(self, name: str) -> Channel:
+        if name not in self._channels:
+            raise InputError(f"no sensor {name!r}{did_you_mean(name, list(self._channels))}")
+        return self._channels[name]

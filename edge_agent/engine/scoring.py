@@ -1,0 +1,78 @@
+"""The inference stage: one ONNX call per model for a whole batch."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.config.site import Site
+from edge_agent.engine.parts import PENDING, Batch, Channel, Row
+from edge_agent.inference.bundle import Models
+from edge_agent.inference.features import FEATURES, RUNNING_VALUES, features_of
+from edge_agent.inference.model import Model
+
+
+class ZoneModel:
+    """Runs a zone's own model on the latest features of its sensors. One with nothing usable reads as clean air."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.latest = np.zeros(len(model.manifest.input.features), np.float32)
+        self.columns: dict[str, tuple[list[int], list[int]]] = {}
+        for place, name in enumerate(model.manifest.input.features):
+            sensor, _, feature = name.rpartition(".")
+            places, features = self.columns.setdefault(sensor, ([], []))
+            places.append(place)
+            features.append(FEATURES.index(feature))
+
+    def take(self, row: Row, features: NDArray[np.float32] | None) -> NDArray[np.float32]:
+        _, channel, _, condition, _ = row
+        if columns := self.columns.get(channel.sensor.id):
+            if not condition.trusted:
+                self.latest[columns[0]] = 0
+            elif features is not None:
+                self.latest[columns[0]] = features[columns[1]]
+        return self.latest.copy()
+
+
+class Scorer:
+    def __init__(
+        self, site: Site, channels: Iterable[Channel], models: Models, counts: Counter[tuple[str, str]]
+    ) -> None:
+        self.counts = counts
+        places: dict[tuple[str, str], int] = {}
+        for channel in channels:
+            sensor = channel.sensor
+            if sensor.model_key in models:
+                channel.monitor.reliability.performance = models[sensor.model_key].manifest.performance
+            if not sensor.is_camera:
+                channel.model = places.setdefault((sensor.model_key, sensor.kind), len(places))
+        self.models = [(models[key], (kind, "scored")) for key, kind in places]
+        self.zone_models = {zone.id: ZoneModel(models[str(zone.model)]) for zone in site.zone if zone.model}
+
+    def score(self, batch: Batch) -> tuple[NDArray[np.float32], list[float]]:
+        """The features and the probability of fire of each PENDING row."""
+        features = features_of(np.array(batch.running).reshape(-1, RUNNING_VALUES))
+        scores = np.empty(len(features))
+        used, places = set(batch.models), np.array(batch.models)
+        for place in used:
+            model, counter = self.models[place]
+            rows = slice(None) if len(used) == 1 else np.flatnonzero(places == place)
+            scores[rows] = p_fire = model.p_fire(features[rows])
+            self.counts[counter] += len(p_fire)
+        return features, scores.clip(0, 1).tolist()
+
+    def advise(self, rows: Sequence[Row], features: NDArray[np.float32]) -> dict[int, bool]:
+        """By row number, for the rows of zones that have a model of their own: does it see a fire?"""
+        inputs: dict[ZoneModel, dict[int, NDArray[np.float32]]] = {}
+        pending = iter(features)
+        for number, row in enumerate(rows):
+            own = next(pending) if row[4] is PENDING else None
+            if zone_model := self.zone_models.get(row[1].sensor.zone):
+                inputs.setdefault(zone_model, {})[number] = zone_model.take(row, own)
+        advice: dict[int, bool] = {}
+        for zone_model, by_row in inputs.items():
+            sees_fire = zone_model.model.p_fire(np.stack(list(by_row.values()))) > 0.5
+            advice.update(zip(by_row, sees_fire.tolist(), strict=True))
+        return advice

@@ -1,0 +1,67 @@
+"""How long and how often a sensor has been past its level."""
+
+from edge_agent.saved import LONG_AGO, NEVER, Saved
+
+WINDOW_S = 180.0
+MIN_EPISODE_S = 150.0
+SLOT_S = 1.0  # spans closer than this are joined, which bounds the memory of a fast sensor
+
+
+class Exceedance(Saved):
+    """An episode starts when the level is passed, and ends a window after it was last past."""
+
+    KEPT = ("past", "streak", "readings", "past_readings", "spans")
+    TIMES = ("started", "last_past")
+    __slots__ = (*KEPT, *TIMES, "hold")
+
+    def __init__(self, period: float | None) -> None:
+        self.hold = NEVER if period is None else 2 * period  # how long one reading vouches for
+        self.past = False
+        self.streak = 0  # readings in a row on the present side of the level
+        self.readings = self.past_readings = 0  # in this episode
+        self.spans: list[list[float]] = []  # [end, seconds past], counted from the episode's start
+        self.started = self.last_past = LONG_AGO
+
+    @property
+    def share(self) -> float:
+        """Of the episode's readings, the share that were past the level."""
+        return self.past_readings / self.readings if self.readings else 0.0
+
+    def update(self, time: float, past: bool) -> None:
+        self.streak = self.streak + 1 if past == self.past else 1
+        self.extend(time)
+        if not self.past and time - self.last_past > WINDOW_S:
+            self.end()
+        if past and not self.readings:
+            self.started = time
+        if past or self.readings:
+            self.readings += 1
+            self.past_readings += past
+        if past:
+            self.last_past = time
+        self.past = past
+
+    def extend(self, time: float) -> None:
+        """Count the time since the last reading, if that was past the level."""
+        if not self.past:
+            return
+        end, seconds = time - self.started, min(time - self.last_past, self.hold)
+        self.last_past = time
+        if self.spans and end // SLOT_S == self.spans[-1][0] // SLOT_S:
+            seconds += self.spans.pop()[1]
+        self.spans.append([end, seconds])
+        while self.spans[0][0] < end - WINDOW_S:
+            del self.spans[0]
+
+    def end(self) -> None:
+        self.past = False
+        self.readings = self.past_readings = 0
+        self.spans = []
+
+    @property
+    def persists(self) -> bool:
+        """Past the level now, and for most of the window."""
+        age = self.last_past - self.started
+        if not self.past or age < MIN_EPISODE_S:
+            return False
+        return sum(min(seconds, end - (age - WINDOW_S)) for end, seconds in self.spans) > WINDOW_S / 2

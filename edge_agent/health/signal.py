@@ -1,0 +1,90 @@
+"""An analogue sensor's baseline and running averages, in constant time and memory.
+
+All is relative: a level of 0 is clean air and 1 is the alarm level, whatever the unit and the direction.
+"""
+
+from statistics import median
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.saved import LONG_AGO, Saved
+
+FAST_S, MEDIUM_S, SLOW_S = 20.0, 120.0, 900.0
+JITTER_GAIN, USUAL_GAIN = 1 / 16, 1 / 64  # per reading, since noise belongs to a reading and not to a span of time
+LOWEST, HIGHEST = -0.25, 3.0  # a wild value must not linger in the averages
+
+BASELINE_S = 1200.0
+DRIFT_PER_S = 0.25 / 3600  # the baseline follows nothing faster, so it cannot absorb a smouldering fire
+MAX_CREEP = 0.5  # of the way to the alarm level
+FIRST_READINGS = 5
+
+
+class Signal(Saved):
+    KEPT = ("baseline", "anchor", "first", "level", "fast", "medium", "slow", "jitter", "usual", "frozen")
+    TIMES = ("time",)
+    __slots__ = (*KEPT, *TIMES, "alarm_at", "direction", "sensor")
+
+    def __init__(self, sensor: Sensor) -> None:
+        self.sensor, self.alarm_at = sensor, sensor.level
+        self.direction = -1 if sensor.falling else 1
+        # The anchor is where the baseline started: creep and drift are measured from there.
+        self.baseline = self.anchor = sensor.baseline or 0.0
+        self.first: list[float] | None = [] if sensor.baseline is None else None
+        self.time = LONG_AGO
+        self.level = self.fast = self.medium = self.slow = 0.0
+        self.jitter = 0.0  # the mean step between readings, lately
+        self.usual = 0.02  # the same over a long time, in clean air
+        self.frozen = False
+
+    @property
+    def creep(self) -> float:
+        """How far the baseline has moved towards the alarm level."""
+        return (self.baseline - self.anchor) / ((self.alarm_at - self.anchor) or 1)
+
+    def update(self, time: float, value: float) -> float:
+        """Take a reading and return its level."""
+        if self.first is not None:
+            self._start_baseline(self.first, value)
+        span = self.alarm_at - self.baseline
+        level = (value - self.baseline) / span
+        x = LOWEST if level < LOWEST else HIGHEST if level > HIGHEST else level
+        elapsed, self.time = time - self.time, time
+        step, self.level = abs(level - self.level), level
+        if elapsed > 1e9:  # the first reading, or the first after `forget`
+            self.fast = self.medium = self.slow = x
+            return level
+
+        self.fast += (x - self.fast) * elapsed / (FAST_S + elapsed)
+        self.medium += (x - self.medium) * elapsed / (MEDIUM_S + elapsed)
+        self.slow += (x - self.slow) * elapsed / (SLOW_S + elapsed)
+        self.jitter += ((step if step < 1.0 else 1.0) - self.jitter) * JITTER_GAIN
+        if not self.frozen:
+            self.usual += ((step if step < 0.3 else 0.3) - self.usual) * USUAL_GAIN
+            move = self.medium * elapsed / (BASELINE_S + elapsed)
+            if move > 0.0:
+                # A gap in the readings earns no extra move: what happened in it is unknown.
+                limit = DRIFT_PER_S * (elapsed if elapsed < BASELINE_S else BASELINE_S)
+                move = limit if move > limit else move
+                if span / (self.alarm_at - self.anchor) <= 1 - MAX_CREEP:
+                    return level
+            self.baseline += move * span
+        return level
+
+    def forget(self) -> None:
+        """Drop the recent past, after a time in which the sensor could not be trusted."""
+        self.time = LONG_AGO
+
+    def _start_baseline(self, first: list[float], value: float) -> None:
+        """Start from the median of the first readings, but stay well short of the alarm level: they may be a fire."""
+        first.append(value)
+        sign, known = self.direction, self.sensor.unit_levels
+        start = median(first)
+        if known and sign > 0 and known.clean < self.alarm_at:
+            share = 0.5 if self.sensor.kind == "heat" else 0.15  # rooms differ in temperature; clean air does not
+            self.baseline = min(start, known.clean + share * (self.alarm_at - known.clean))
+            self.anchor = max(self.baseline, known.clean)
+        else:
+            nearest = self.alarm_at - sign * (abs(self.alarm_at) / 4 or 1.0)
+            self.baseline = self.anchor = sign * min(sign * start, sign * nearest)
+        self.forget()
+        if len(first) >= FIRST_READINGS:
+            self.first = None

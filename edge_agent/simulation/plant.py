@@ -1,0 +1,163 @@
+"""Simulated rooms: fires, and the nuisances of which no public recording exists.
+
+The shapes are plausible, not measured. A course gives each kind's level over time, 0 in clean air and 1 at the
+alarm level, as a function of the seconds since the event began.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import tomli_w
+from numpy.random import Generator
+
+from edge_agent.config.site import Site, parse_site
+from edge_agent.fusion.evidence import Floats
+from edge_agent.ingest.recording import RecordingWriter
+from edge_agent.readings import SCALAR_KINDS, Kind, Reading
+
+Course: TypeAlias = Callable[[Generator, Floats], dict[Kind, Floats]]
+
+# kind: (clean value, alarm level, the most that its noise is of the distance between them)
+SENSORS: dict[Kind, tuple[float, float, float]] = {
+    "smoke": (0.3, 6.0, 0.06),
+    "gas": (1.0, 50.0, 0.04),
+    "flame": (0.5, 2.0, 0.12),
+    "heat": (21.0, 57.0, 0.006),
+}
+LEAD_S = 600.0
+
+
+def _between(rng: Generator, low: float, high: float) -> float:
+    """Evenly spread over orders of magnitude."""
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def _pulse(t: Floats, peak: float, rise_s: float, hold_s: float, decay_s: float) -> Floats:
+    rising = 1 - np.exp(-np.clip(t, 0, hold_s) / rise_s)
+    return peak * rising * np.exp(-np.maximum(t - hold_s, 0) / decay_s)
+
+
+def _growth(t: Floats, to_level_s: float, power: float, top: float) -> Floats:
+    return np.minimum((np.maximum(t, 0) / to_level_s) ** power, top)
+
+
+def _flicker(rng: Generator, t: Floats) -> Floats:
+    return rng.uniform(0.65, 1.35, len(t))
+
+
+def smouldering(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    pace = _between(rng, 400, 1800)
+    return {
+        "smoke": _growth(t, pace, rng.uniform(1, 2.5), rng.uniform(0.7, 3)),
+        "gas": _growth(t, pace * rng.uniform(0.7, 1.5), rng.uniform(1, 2.5), rng.uniform(0.7, 3)),
+    }
+
+
+def flaming(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    pace = _between(rng, 30, 300)
+    return {
+        "flame": _growth(t, pace * 0.4, 1, rng.uniform(0.9, 3)) * _flicker(rng, t),
+        "smoke": _growth(t, pace, 2, rng.uniform(0.7, 3)),
+        "heat": _growth(t, pace * rng.uniform(1, 3), rng.uniform(1, 2), rng.uniform(0.7, 3)),
+        "gas": _growth(t, pace * rng.uniform(1.5, 4), 2, rng.uniform(0.5, 3)),
+    }
+
+
+def steam(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    hold = _between(rng, 15, 80)
+    return {
+        "smoke": _pulse(t, _between(rng, 0.1, 1.3), _between(rng, 4, 30), hold, _between(rng, 10, 40)),
+        "heat": _pulse(t, rng.uniform(0, 0.06), 90, hold, 300),
+    }
+
+
+def dust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    puffs = [_pulse(t - rng.uniform(0, 1500), _between(rng, 0.05, 0.6), 3, 10, _between(rng, 8, 60)) for _ in range(4)]
+    haze = _pulse(t, rng.uniform(0, 0.1), 900, 2000, 900)
+    return {"smoke": np.sum([haze, *puffs], axis=0)}
+
+
+def exhaust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    gas = _pulse(t, _between(rng, 0.05, 0.7), _between(rng, 15, 120), _between(rng, 30, 240), _between(rng, 60, 400))
+    return {"gas": gas, "smoke": gas * rng.uniform(0, 0.12)}
+
+
+def welding(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    arc = (t > 0) & (t < 900) & (t % rng.uniform(60, 120) < rng.uniform(4, 15))
+    return {"flame": arc * rng.uniform(0.5, 3), "smoke": _pulse(t, rng.uniform(0, 0.08), 300, 900, 400)}
+
+
+def sun(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    hold = rng.uniform(1200, 3000)
+    return {
+        "heat": _pulse(t, rng.uniform(0.05, 0.4), _between(rng, 900, 3000), hold, 1200),
+        "flame": _pulse(t, rng.uniform(0, 0.4), _between(rng, 20, 600), hold, 200),
+    }
+
+
+def hot_machine(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    peak = rng.uniform(0.05, 0.45)
+    return {"heat": _pulse(t, peak, peak * _between(rng, 1200, 6000), rng.uniform(900, 3000), 900)}
+
+
+def open_door(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    """Cold, fresh air. The return to normal is a steep rise that means nothing."""
+    hold = rng.uniform(120, 1500)
+    return {
+        "heat": _pulse(t, -rng.uniform(0.05, 0.4), 60, hold, _between(rng, 40, 300)),
+        "gas": _pulse(t, -rng.uniform(0, 0.15), 60, hold, _between(rng, 40, 300)),
+    }
+
+
+FIRES: dict[str, Course] = {course.__name__: course for course in (smouldering, flaming)}
+NUISANCES: dict[str, Course] = {
+    course.__name__: course for course in (steam, dust, exhaust, welding, sun, hot_machine, open_door)
+}
+COURSES: Mapping[str, Course] = FIRES | NUISANCES | {"clean_air": lambda rng, t: {}}
+
+
+@dataclass(frozen=True)
+class Simulated:
+    name: str
+    keys: dict[str, Any]  # of its site file
+    readings: list[Reading]
+    expect: Literal["fire", "quiet"]
+    not_before_s: float
+
+    @property
+    def site(self) -> Site:
+        return parse_site(self.keys)
+
+    def write(self, folder: Path) -> None:
+        """As a labelled recording."""
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "site.toml").write_text(tomli_w.dumps(self.keys))
+        truth = {"expect": self.expect, "not_before_s": self.not_before_s, "what": f"simulated {self.name}"}
+        (folder / "truth.json").write_text(json.dumps(truth))
+        with RecordingWriter(folder / "readings.csv.gz", self.site) as writer:
+            writer.write(self.readings)
+
+
+def simulate(
+    course: str, seed: int, kinds: Sequence[Kind] = SCALAR_KINDS, period: float | None = None, seconds: float = 3600
+) -> Simulated:
+    """One room with a sensor of each kind, named after it: ten quiet minutes, then one of COURSES."""
+    rng = np.random.default_rng([seed, *course.encode()])
+    period = period or float(rng.choice([2, 5, 10, 10, 20, 30]))
+    times = np.arange(0, seconds, period, dtype=float)
+    levels = COURSES[course](rng, times - LEAD_S)
+    sensors, columns = [], {}
+    for kind in kinds:
+        clean, alarm_at, most_noise = SENSORS[kind]
+        noise = rng.normal(0, _between(rng, most_noise / 15, most_noise), len(times))
+        level = levels.get(kind, 0) + noise + rng.normal(0, 0.02)
+        columns[kind] = (clean + level * (alarm_at - clean)).round(3).tolist()
+        levels_of_sensor = {"baseline": clean, "alarm_at": alarm_at, "period": period}
+        sensors.append({"id": kind, "zone": "room", "kind": kind, "topic": f"simulated/{kind}"} | levels_of_sensor)
+    readings: list[Reading] = [(t, kind, columns[kind][n]) for n, t in enumerate(times.tolist()) for kind in kinds]
+    keys = {"site": "simulated", "sensor": sensors}
+    return Simulated(f"{course}-{seed}", keys, readings, "fire" if course in FIRES else "quiet", LEAD_S)

@@ -1,0 +1,78 @@
+"""Turns a recording, which is labelled only as a whole, into labelled rows for each sensor's model.
+
+The row labels come from the rule below, not from people.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import median_filter
+
+from edge_agent.config.site import Site
+from edge_agent.fusion.evidence import Floats
+from edge_agent.health.analog import AnalogMonitor
+from edge_agent.health.monitor import Group
+from edge_agent.inference.features import RUNNING_VALUES, features_of
+from edge_agent.ingest.recording import Row
+from edge_agent.readings import Kind
+
+FIRE, QUIET, UNSURE = 1, 0, -1
+AROUND_S = 25.0
+# The level from which a sensor has surely noticed the fire. Flame sensors wander more in daylight.
+RESPONDS_AT: dict[Kind, float] = {"smoke": 0.12, "gas": 0.12, "heat": 0.08, "flame": 0.6}
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The rows of one kind of sensor in one recording. They stay on one side of any split."""
+
+    kind: Kind
+    group: str
+    features: NDArray[np.float32]  # (rows, FEATURES)
+    labels: NDArray[np.int8]  # FIRE or QUIET
+
+
+def label_rows(
+    kind: Kind, times: Floats, levels: Floats, expect: Literal["fire", "quiet"], not_before_s: float
+) -> NDArray[np.int8]:
+    """FIRE, QUIET or UNSURE for each reading of one sensor.
+
+    A sensor far from a fire sees clean air, so a reading is FIRE only if those around it, the later ones too, are raised.
+    """
+    if expect == "quiet" or len(times) < 2:
+        return np.full(len(times), QUIET if expect == "quiet" else UNSURE, np.int8)
+    reach = int(np.clip(AROUND_S / max(np.median(np.diff(times)), 1e-3), 1, 100))
+    around = median_filter(levels, 2 * reach + 1, mode="nearest")
+    responds = RESPONDS_AT[kind]
+    labels = np.full(len(times), UNSURE, np.int8)
+    labels[(around >= responds) & (levels >= responds / 2)] = FIRE
+    labels[(around < responds / 2) | (times < not_before_s)] = QUIET
+    return labels
+
+
+def examples_from(
+    name: str, site: Site, batches: Iterable[Sequence[Row]], expect: Literal["fire", "quiet"], not_before_s: float
+) -> list[Examples]:
+    """One entry per kind of analogue sensor, with the features that the daemon would compute."""
+    analog = [sensor for sensor in site.sensor if not (sensor.binary or sensor.is_camera)]
+    monitors = {sensor.id: AnalogMonitor(sensor, site.fusion, Group(len(analog)), 0.0) for sensor in analog}
+    times: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
+    running: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
+    for batch in batches:
+        for t, sensor_id, value in batch:
+            if isinstance(value, float) and sensor_id in monitors and (values := monitors[sensor_id].read(t, value)):
+                times[sensor_id].append(t)
+                running[sensor_id].extend(values)
+
+    by_kind: dict[Kind, list[tuple[NDArray[np.float32], NDArray[np.int8]]]] = {}
+    for sensor in analog:
+        features = features_of(np.reshape(running[sensor.id], (-1, RUNNING_VALUES)))
+        labels = label_rows(sensor.kind, np.array(times[sensor.id]), features[:, 0].astype(float), expect, not_before_s)
+        by_kind.setdefault(sensor.kind, []).append((features[labels != UNSURE], labels[labels != UNSURE]))
+    return [
+        Examples(kind, name, np.concatenate([f for f, _ in parts]), np.concatenate([labels for _, labels in parts]))
+        for kind, parts in by_kind.items()
+    ]

@@ -1,0 +1,118 @@
+"""Fits the smoke, gas, flame and heat models."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import GroupKFold
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+from edge_agent.inference.features import FEATURES
+from edge_agent.inference.model import Input, Model, write_model
+from edge_agent.readings import Kind
+from edge_agent.simulation.plant import COURSES, FIRES, simulate
+from edge_agent.training.export import INPUT, export
+from edge_agent.training.labels import FIRE, QUIET, Examples, examples_from
+
+# Rows taken from each band of level in each recording. Without bands, hours of clean air and of roaring fire
+# would drown the few readings in between, which are those that decide how early an alarm is.
+ROWS_PER_BAND = 30
+BANDS = (0.05, 0.12, 0.25, 0.5, 1.0)
+SIMULATED_ROOMS = 12  # of each course
+FOLDS = 5
+# A higher level never lowers the probability of fire.
+_RISES_WITH_LEVEL = [int(name in ("level", "smoothed")) for name in FEATURES]
+TEST_VECTORS = ([0, 0, 0, 0, 0, 0.01], [0.3, 0.25, 0.05, 0.15, 0.22, 0.01], [1.5, 1.5, 0, 0, 0, 0])
+
+
+class Recipe(NamedTuple):
+    description: str
+    make: Callable[[int], Any]
+
+
+RECIPES: dict[Kind, Recipe] = {
+    "smoke": Recipe(
+        "random forest",
+        lambda seed: RandomForestClassifier(
+            16, max_depth=6, min_samples_leaf=15, max_features=3, monotonic_cst=_RISES_WITH_LEVEL, random_state=seed
+        ),
+    ),
+    "gas": Recipe(
+        "linear support vector machine with Platt scaling",
+        lambda seed: CalibratedClassifierCV(LinearSVC(C=10, random_state=seed), ensemble=False),
+    ),
+    "flame": Recipe(
+        "decision tree",
+        lambda seed: DecisionTreeClassifier(
+            max_depth=5, min_samples_leaf=15, monotonic_cst=_RISES_WITH_LEVEL, random_state=seed
+        ),
+    ),
+    "heat": Recipe("logistic regression", lambda seed: LogisticRegression(C=30, max_iter=1000)),
+}
+
+
+class Rows(NamedTuple):
+    features: NDArray[np.float32]
+    labels: NDArray[np.int8]
+    groups: NDArray[np.int64]
+
+
+@cache
+def simulated_examples(seed: int = 0) -> list[Examples]:
+    """Simulated fires, nuisances and clean air, for every kind."""
+    examples = []
+    for course in COURSES:
+        for number in range(SIMULATED_ROOMS * (2 if course in FIRES else 1)):
+            room = simulate(course, seed * 1000 + number)
+            examples += examples_from(
+                f"simulated {room.name}", room.site, [room.readings], room.expect, room.not_before_s
+            )
+    return examples
+
+
+def sample(examples: Sequence[Examples], kind: Kind, seed: int = 0) -> Rows:
+    """The rows to fit on: a few from each recording, label and band of level."""
+    rng = np.random.default_rng(seed)
+    parts = []
+    for number, example in enumerate(example for example in examples if example.kind == kind):
+        bands = np.digitize(example.features[:, 0], BANDS)
+        for label in (QUIET, FIRE):
+            for band in range(len(BANDS) + 1):
+                rows = rng.permutation(np.flatnonzero((example.labels == label) & (bands == band)))[:ROWS_PER_BAND]
+                parts.append((example.features[rows], example.labels[rows], np.full(len(rows), number)))
+    return Rows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def fit(kind: Kind, rows: Rows, seed: int = 0) -> Any:
+    return RECIPES[kind].make(seed).fit(rows.features, rows.labels)
+
+
+def left_out_accuracy(kind: Kind, rows: Rows, seed: int = 0) -> float:
+    """Balanced accuracy, with whole recordings left out in turn."""
+    guesses = np.empty_like(rows.labels)
+    for train, test in GroupKFold(FOLDS, shuffle=True, random_state=seed).split(rows.features, groups=rows.groups):
+        guesses[test] = fit(kind, Rows(*(column[train] for column in rows)), seed).predict(rows.features[test])
+    return float(balanced_accuracy_score(rows.labels, guesses))
+
+
+def train(kind: Kind, examples: Sequence[Examples], bundle: Path, version: int = 1, seed: int = 0) -> Model:
+    """Fit the kind's model on `examples` and write it into the bundle."""
+    rows = sample(examples, kind, seed)
+    return write_model(
+        bundle / f"{kind}.onnx",
+        export(fit(kind, rows, seed), rows.features),
+        TEST_VECTORS,
+        kind=kind,
+        version=version,
+        description=RECIPES[kind].description,
+        input=Input(name=INPUT, shape=[len(FEATURES)], features=list(FEATURES)),
+        performance=round(left_out_accuracy(kind, rows, seed), 3),
+    )
