@@ -15,9 +15,8 @@ NO_PRESET = "none"
 # A preset's key is left out if the user gave one of these, since it would then contradict the user.
 YIELDS_TO = {
     "binary": ("unit", "baseline", "alarm_at"),
-    "unit": ("alarm_at",),
+    "unit": ("alarm_at", "scale"),
     "alarm_at": ("unit",),
-    "range": ("unit", "alarm_at", "scale", "offset"),
     "max_silence": ("period",),
 }
 
@@ -41,16 +40,18 @@ class Preset:
             facts = keys | given
             if all(_matches(facts.get(key), patterns) for key, patterns in rule["if"].items()):
                 keys |= {key: value for key, value in rule.items() if key != "if"}
-        keys = {key: value for key, value in keys.items() if not _yields(key, given)}
+        keys = {key: value for key, value in keys.items() if not _yields(key, value, given)}
         keys = _substitute(keys, match.groupdict() | {"topic": topic, "field": (keys | given).get("field")})
-        filled = keys | given | {"preset": self.name}
+        filled: dict[str, Any] = keys | given | {"preset": self.name}
         field = filled.get("field")
         if self.under and isinstance(field, str) and field.split(".")[0] != self.under.split(".")[0]:
             filled["field"] = f"{self.under}.{field}"
         return filled
 
 
-def _yields(key: str, given: dict[str, Any]) -> bool:
+def _yields(key: str, value: Any, given: dict[str, Any]) -> bool:
+    if key == "period" and isinstance(value, int) and isinstance(silence := given.get("max_silence"), int | float):
+        return silence <= value
     return any(given.get(other) not in (None, "on_change") for other in YIELDS_TO.get(key, ()))
 
 

@@ -1,18 +1,32 @@
 """The keys that say where a sensor's value comes from and how it is read."""
 
 from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from edge_agent.config.base import Section, SitePath
 from edge_agent.config.conversion import unit_converter
 from edge_agent.config.presets import apply_preset
+from edge_agent.config.secret import Secret
 from edge_agent.config.units import canonical_unit
 
 CAMERA_SCHEMES = ("rtsp", "rtsps", "http", "https")
 SPARKPLUG_PREFIX = "spBv1.0/"
 MAX_TOPIC_LENGTH = 1024
+URL_PERIOD_S = 2  # the usual time between a camera's key frames, which are the cheapest to decode
+
+
+def camera_address(url: str) -> SplitResult:
+    """Raises ValueError, which never repeats the URL, since that may hold a password."""
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in CAMERA_SCHEMES and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("write url as rtsp://host:port/path, or with rtsps://, http:// or https://")
+    return parts
 
 
 def _is_a_filter(topic: str) -> str:
@@ -69,15 +83,15 @@ class SourceKeys(Section):
     field: FieldPath | None = None
     """A dotted path into JSON, or a SenML or Sparkplug name. Default: the bare payload, or its "value"."""
     preset: str | None = None
-    """A kind of device, which supplies the keys that are left out. Default: recognised by topic. "none" for no preset."""
+    """A kind of device, which supplies the keys that are left out, or "none". Default: recognised by topic."""
     also: Annotated[tuple[Place, ...], _one_or_many("topic", Place)] = ()
     """Other places where the same value appears."""
-    url: str | None = Field(default=None, repr=False)
+    url: Secret | None = None
     """In place of topic, for a camera: an rtsp:// stream, or an http:// address that gives a picture."""
     username: str | None = None
     """For url."""
-    password_file: SitePath | None = None
-    """For url: a file that holds the password."""
+    password: Secret | None = None
+    """For url."""
     ca_file: SitePath | None = None
     """For url: the certificate to trust, in place of the system's."""
     active_low: bool = False
@@ -125,6 +139,8 @@ class SourceKeys(Section):
         if not isinstance(keys, dict):
             return keys
         keys = apply_preset(keys)
+        if keys.get("url") is not None:
+            keys = {"period": URL_PERIOD_S} | keys
         return {"supply": "supply"} | keys if keys.get("supply_min") is not None else keys
 
     @model_validator(mode="after")
@@ -143,12 +159,13 @@ class SourceKeys(Section):
             unit_converter(self.device_unit, unit, self.lel_ppm)
         return self
 
-    def _check_url(self, url: str) -> None:
+    def _check_url(self, url: Secret) -> None:
         if not getattr(self, "is_camera", False):
             raise ValueError("url is for rgb and ir cameras: give topic")
-        parts = urlsplit(url)
-        if parts.scheme not in CAMERA_SCHEMES or not parts.hostname:
-            raise ValueError(f"url must name a host and start with {', '.join(f'{s}://' for s in CAMERA_SCHEMES)}")
+        if getattr(self, "period", None) == "on_change":
+            raise ValueError("a camera with a url needs a period: the seconds between the frames that are scored")
+        if url.value:
+            camera_address(url.value.get_secret_value())
 
     def _check_sparkplug(self) -> None:
         levels = self.topic.split("/")
@@ -161,8 +178,8 @@ class SourceKeys(Section):
 
 
 class HomeAssistant(Section):
-    enabled: bool | None = None
-    """Announce zones and sensors to Home Assistant. Default: once it says that it is on the broker."""
+    enabled: bool = True
+    """Announce zones and sensors, so that they appear in a Home Assistant on the same broker."""
     prefix: Annotated[str, Field(pattern=r"^[\w/-]+$")] = "homeassistant"
     """Home Assistant's discovery prefix."""
 

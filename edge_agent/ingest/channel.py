@@ -66,7 +66,7 @@ class Channel:
         self.sensor, self.id, self.on_frame = sensor, sensor.id, on_frame
         self.converter = Converter(sensor)
         self.memory = Memory()
-        # While set, a live value has more to do than be passed on. At first the engine may hold flags from its last run.
+        # While set, a live value may change a flag. At first the engine may hold flags from its last run.
         self.unsettled = bool(sensor.availability or sensor.valid)
         self.taps: dict[str, Tap] = {}
         for topic, path in [(sensor.topic, sensor.field), *((place.topic, place.field) for place in sensor.also)]:

@@ -1,6 +1,7 @@
 """Labelled recordings: folders with site.toml, readings.csv[.gz] and truth.json."""
 
 import json
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any, Literal
 from edge_agent.config.site import Site, load_site
 from edge_agent.errors import InputError
 from edge_agent.ingest.recording import Recording
+
+log = logging.getLogger(__name__)
 
 READINGS_NAMES = ("readings.csv", "readings.csv.gz")
 MAX_TRUTH_BYTES = 1 << 20
@@ -32,16 +35,33 @@ class Labelled:
 
 
 def find_labelled(paths: Iterable[Path]) -> list[Path]:
-    """Each path that is a labelled recording, and all those at any depth under the others. Raises InputError."""
+    """Each path that is a labelled recording, and all those at any depth under the others. Raises InputError.
+
+    One that is found under a path and is neither a fire nor quiet is left out, with a warning.
+    """
     folders: dict[Path, Path] = {}
     for path in paths:
         if not path.is_dir():
             raise InputError(f"{path}: not a folder")
-        found = [path] if (path / "truth.json").exists() else sorted(t.parent for t in path.rglob("truth.json"))
+        found = [path] if (path / "truth.json").exists() else _scored_under(path)
         if not found:
             raise InputError(f"{path}: holds no labelled recording (site.toml, readings.csv and truth.json)")
         folders |= {folder.resolve(): folder for folder in found}
     return list(folders.values())
+
+
+def _scored_under(path: Path) -> list[Path]:
+    found = []
+    for truth in sorted(path.rglob("truth.json")):
+        if (expect := _expectation(_read_truth(truth))) in ("fire", "quiet"):
+            found.append(truth.parent)
+        else:
+            log.warning('%s is left out: its expect is %r, not "fire" or "quiet"', truth.parent, expect[:40])
+    return found
+
+
+def _expectation(truth: dict[str, Any]) -> str:
+    return str(truth.get("expect")).strip().lower()
 
 
 def load_labelled(folder: Path) -> Labelled:
@@ -51,7 +71,7 @@ def load_labelled(folder: Path) -> Labelled:
         raise InputError(f"{folder}: a labelled recording has either {' or '.join(READINGS_NAMES)}")
     path = folder / "truth.json"
     truth = _read_truth(path)
-    expect, not_before = str(truth.get("expect")).strip().lower(), truth.get("not_before_s") or 0
+    expect, not_before = _expectation(truth), truth.get("not_before_s") or 0
     if expect not in ("fire", "quiet"):
         raise InputError(f'{path}: expect must be "fire" or "quiet"')
     if type(not_before) not in (int, float) or not abs(not_before) < 1e15:

@@ -59,7 +59,7 @@ def split_path(field: str | None) -> tuple[str, ...]:
 
 
 def find(document: Any, path: tuple[str, ...]) -> Any:
-    """The value at the path, or ABSENT. A key may itself hold dots. The empty path is the bare payload, or its "value"."""
+    """The value at the path, or ABSENT. A key may hold dots. The empty path is the bare payload, or its "value"."""
     if not path:
         return document.get("value", ABSENT) if type(document) is dict else document
     key = ""

@@ -150,7 +150,7 @@ class RecordingWriter:
     def __init__(self, path: Path, site: Site, epoch: float = 0.0) -> None:
         self.path, self._epoch = path, epoch
         self._as_sent = {sensor.id for sensor in site.sensor if Converter(sensor).keeps_numbers}
-        self._frame_folder = Path(f"{path.name.split('.')[0]}-frames")
+        self._frame_folder = Path(f"{path.name}.frames")
         self._frames = 0
         self._file: TextIO = (gzip.open if path.suffix.lower() == ".gz" else open)(
             path, "wt", encoding="utf-8", newline=""

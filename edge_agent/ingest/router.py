@@ -38,7 +38,7 @@ class _Route:
 
 
 class Router:
-    """`on_frame(sensor, payload, retained)` gets camera frames, and `send(topic, payload)` Sparkplug rebirth requests."""
+    """`on_frame(sensor, payload, retained)` gets frames, and `send(topic, payload)` Sparkplug rebirth requests."""
 
     def __init__(
         self, site: Site, on_frame: Callable[[str, bytes, bool], None], send: Callable[[str, bytes], None]
@@ -60,6 +60,11 @@ class Router:
         """The filters to subscribe to. One that another covers is left out, or its messages could come twice."""
         own = [topic for topic in self._taps if not any(_covers(wide, topic) for wide in self._wildcards)]
         return own + (self._sparkplug.topics if self._sparkplug else [])
+
+    def listeners(self, topic: str) -> set[str]:
+        """The sensors that a message on the topic can concern."""
+        sparkplug = self._sparkplug.taps(topic) if self._sparkplug and topic.startswith(SPARKPLUG_PREFIX) else []
+        return {tap.channel.id for tap in self._match(topic).taps + sparkplug}
 
     def take_over(self, old: "Router") -> None:
         """Keep the aliases, flags and last values that the router of the previous site file had learned."""

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 MAX_PAYLOAD_BYTES = 4 << 20  # a birth lists every metric of a PLC
 MAX_DEVICES = 10_000
-REBIRTH_SECONDS = 10.0
+REBIRTH_SECONDS = 5.0  # between requests, doubling while they stay necessary
+LONGEST_REBIRTH_SECONDS = 160.0
 BOOLEAN = 11
 SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}  # by datatype
 GOOD_QUALITY = range(192, 256)
@@ -58,13 +59,15 @@ class Node:
         self._births: dict[str, _Birth] = {}
         self._session: Any = None
         self._sequence: int | None = None
-        self._asked_at = float("-inf")
+        self._asked_at, self._wait = float("-inf"), REBIRTH_SECONDS
         self._told_of_history = False
 
     def rebirth_request(self, now: float) -> bytes | None:
         """The payload to send to `command_topic`, if one is due."""
-        if not self.needs_rebirth or now - self._asked_at < REBIRTH_SECONDS:
+        if not self.needs_rebirth or now - self._asked_at < self._wait:
             return None
+        lately = now - self._asked_at < 2 * self._wait + REBIRTH_SECONDS
+        self._wait = min(2 * self._wait, LONGEST_REBIRTH_SECONDS) if lately else REBIRTH_SECONDS
         self._asked_at, stamp = now, int(time.time() * 1000)
         request = Payload(timestamp=stamp)
         request.metrics.add(name="Node Control/Rebirth", timestamp=stamp, datatype=BOOLEAN, boolean_value=True)
@@ -96,8 +99,11 @@ class Node:
 
     def _node_death(self, message: Any) -> list[Report]:
         session = _session_of(message)
-        if None not in (session, self._session) and session != self._session:
+        ahead = 0 if None in (session, self._session) else (session - self._session) % 256
+        if ahead > 1:
             return []  # the broker's late will for a session that has already been replaced
+        # Some libraries sign off with the number of their next session. If it was a late will, the node will answer.
+        self.needs_rebirth = ahead == 1
         self._births.clear()
         self._session = self._sequence = None
         return [Report(EVERY_DEVICE, None)]

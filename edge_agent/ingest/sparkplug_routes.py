@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from edge_agent.ingest.channel import Tap
 from edge_agent.ingest.payload import ABSENT, find
-from edge_agent.ingest.sparkplug import EVERY_DEVICE, Address, Node, Report
+from edge_agent.ingest.sparkplug import EVERY_DEVICE, NODE, Address, Node, Report
 from edge_agent.readings import Invalid, Reading
 
 DEATH = "death"
@@ -29,6 +29,13 @@ class SparkplugRoutes:
         self._nodes.setdefault(key, Node(*key))
         self._taps.setdefault(key, {}).setdefault(address.device, []).append(tap)
         return True
+
+    def taps(self, topic: str) -> list[Tap]:
+        """Those of the topic's device or, for a node's own topic, of the node and all its devices."""
+        if (address := Address.of(topic)) is None:
+            return []
+        devices = self._taps.get((address.group, address.node), {})
+        return [tap for device, taps in devices.items() if address.device in (NODE, device) for tap in taps]
 
     def take_over(self, old: "SparkplugRoutes") -> None:
         self._nodes |= {key: node for key, node in old._nodes.items() if key in self._nodes}

@@ -18,12 +18,8 @@ _CLOCK = re.compile(
     r"(?:^|[ T,_]+)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$",
     re.IGNORECASE,
 )
-_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") + tuple(
-    form.replace("Y", year)
-    for form in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y")
-    + ("%b %d, %Y", "%B %d, %Y", "%b %d %Y")
-    for year in "Yy"
-)
+_YEAR_LAST = ("%d.%m.", "%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d-%b-", "%d %b ", "%d %B ", "%b %d, ", "%B %d, ")
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", *(form + year for form in _YEAR_LAST for year in ("%Y", "%y")))
 
 
 def is_time_column(key: str) -> bool:
@@ -63,6 +59,7 @@ class TimeReader:
         self._sample = sample
         self._date_forms: set[str] | None = None
         self._factor = 0.0  # microseconds per unit, once the times are known to be plain numbers
+        self._lowest = self._highest = 0.0  # what such a number may then be
 
     @property
     def is_dated(self) -> bool:

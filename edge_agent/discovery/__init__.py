@@ -1,0 +1,1 @@
+"""From the traffic on a broker to a site file."""

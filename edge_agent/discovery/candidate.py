@@ -1,0 +1,55 @@
+"""A possible sensor, and what its name and unit suggest."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_agent.config.units import LEVELS, canonical_unit
+from edge_agent.readings import Kind
+
+# The first that fits wins, so that smoke_temperature is heat and flame_gas_valve nothing at all.
+_KIND_WORDS: tuple[tuple[Kind | None, str], ...] = (
+    (None, "battery|batt|voltage|linkquality|rssi|test|fault|trouble|tamper|mute|preheat|sensitivity|valve|humidity"),
+    (None, "setpoint|target|threshold|calibration|offset|dewpoint|dew|pressure|unit|tempunit|time|ts|id|meter|supply"),
+    (None, "co2|eco2|dioxide|cpu|chip|esp32|internal|wifi|uptime|bdseq|control|selftest|buzzer|resistance"),
+    ("heat", "temperature|temp|heat|thermocouple|objtmp|tempc"),
+    ("flame", "flame"),
+    ("smoke", "smoke|obscuration"),
+    ("gas", "gas|co|monoxide|tvoc|voc|lel|lpg|methane|ch4|mq"),
+)
+
+
+@dataclass
+class Candidate:
+    """`keys` are those of a [[sensor]] table. A remark says where a key came from, and a doubt what is unknown."""
+
+    name: str
+    keys: dict[str, Any]
+    origin: str
+    remarks: dict[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
+    polarity_known: bool = False
+    unusable: str | None = None  # why it cannot be switched on as it stands
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"e?co2|ch4|esp32|[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower())
+
+
+def rules_out(name: str) -> bool:
+    """True if the name is that of something other than a fire sensor's value."""
+    words = set(words_of(name))
+    return {"device", "temperature"} <= words or any(
+        kind is None and words & set(listed.split("|")) for kind, listed in _KIND_WORDS
+    )
+
+
+def kind_of(name: str, unit: str | None = None) -> Kind | None:
+    words = set(words_of(name))
+    by_name = next((kind for kind, listed in _KIND_WORDS if kind and words & set(listed.split("|"))), None)
+    levels = LEVELS.get(canonical_unit(unit or ""))
+    return levels.kind if levels and (by_name or levels.kind != "gas") else by_name
+
+
+def unit_keys(unit: Any) -> dict[str, str]:
+    return {"unit": canonical_unit(unit)} if isinstance(unit, str) and unit.strip() else {}

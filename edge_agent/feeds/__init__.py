@@ -1,0 +1,1 @@
+"""Cameras that do not speak MQTT: RTSP streams and HTTP snapshots."""
