@@ -101,6 +101,10 @@ class Outbox:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._group: asyncio.TaskGroup | None = None
 
+    @property
+    def running(self) -> bool:
+        return self._group is not None
+
     def load(self) -> None:
         for serial, record in sorted((int(key), record) for key, record in self.store.all("outbox")):
             fields = record["letter"]

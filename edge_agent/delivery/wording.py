@@ -116,7 +116,7 @@ def _why(event: Payload) -> str:
         waited = f"for {duration(event['unacknowledged_s'])}" if "unacknowledged_s" in event else None
         detail = f"({event['detail']})" if event.get("detail") else None
         cause = " ".join(filter(None, (subject, event.get("reason"), detail)))
-        return ", ".join(filter(None, (cause, waited)))
+        return ", ".join(filter(None, (cause, waited, event.get("cleared") and "evidence now cleared")))
     words = (
         event.get("sensor"),
         ", ".join(event.get("kinds") or ()),

@@ -1,0 +1,38 @@
+"""The camera frame that goes with an alarm."""
+
+from functools import partial
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.errors import InputError
+from edge_agent.events import Payload
+from edge_agent.runtime.service import Host
+from edge_agent.runtime.threads import in_thread
+from edge_agent.vision.frames import preview
+
+KEPT = 8
+
+
+class Pictures:
+    """Holds the frames of the latest alarms, so that a message that leaves late still shows what raised it."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._frames: dict[str, tuple[bytes, Sensor]] = {}
+
+    def remember(self, event: Payload) -> None:
+        if event.get("state") not in ("fire", "warning"):
+            return
+        for name in (item["sensor"] for item in event["evidence"]):  # the strongest camera comes first
+            if name in self._host.cameras and (frame := self._host.latest_frame(name)):
+                self._frames[event["id"]] = frame, self._host.cameras[name].sensor
+                if len(self._frames) > KEPT:
+                    del self._frames[next(iter(self._frames))]
+                return
+
+    async def jpeg(self, event: Payload) -> bytes | None:
+        if event["id"] not in self._frames:
+            return None
+        try:
+            return await in_thread(partial(preview, *self._frames[event["id"]]))
+        except InputError:
+            return None

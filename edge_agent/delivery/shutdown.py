@@ -1,0 +1,94 @@
+"""Shutdown commands: one key per incident, sent until they are confirmed or expire, and never later."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+
+import orjson
+
+from edge_agent.config.delivery import Notify
+from edge_agent.delivery.channel_line import attempt, back_off
+from edge_agent.delivery.letters import Lane, Letter, Result, Send, SendError
+from edge_agent.delivery.outbox import Line, Outbox
+from edge_agent.events import Payload, iso_time
+from edge_agent.runtime.service import Link
+from edge_agent.store.stamp import age, same_boot
+
+CONFIRM_WAIT_S = 5.0
+
+
+def shutdown_command(fire: Payload, warrant: Payload, expires: float) -> Payload:
+    """Its id is the idempotency key, and follows from the site and the incident alone."""
+    key = hashlib.sha256(orjson.dumps([warrant["site"], warrant["incident"]])).hexdigest()[:32]
+    return fire | warrant | {"id": f"shutdown-{key}", "type": "shutdown", "expires": iso_time(time.time() + expires)}
+
+
+class Confirmations:
+    """Listens for devices' answers. It outlives reloads, since a subscription cannot be taken back."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._waiting: dict[str, list[tuple[str, bool, asyncio.Event]]] = {}
+
+    def sender(self, notify: Notify) -> Send:
+        topic, answers = notify.topic or "", notify.confirm_topic or f"{notify.topic}/confirm"
+        if answers not in self._waiting:
+            self._waiting[answers] = []
+            self._link.subscribe(answers, lambda payload, retained: self._heard(answers, payload, retained))
+
+        async def send(command: Payload) -> None:
+            if not self._link.connected:
+                raise SendError("the broker is away")
+            exact = notify.confirm_payload is not None
+            wait = (notify.confirm_payload or command["id"], exact, asyncio.Event())
+            self._waiting[answers].append(wait)
+            # QoS 0, which a broker does not keep for a device that is offline and hand over hours later.
+            self._link.publish(topic, orjson.dumps(command) if notify.payload is None else notify.payload.encode())
+            try:
+                async with asyncio.timeout(CONFIRM_WAIT_S):
+                    await wait[-1].wait()
+            except TimeoutError:
+                raise SendError(f"no confirmation on {answers}") from None
+            finally:
+                self._waiting[answers].remove(wait)
+
+        return send
+
+    def _heard(self, topic: str, payload: bytes, retained: bool) -> None:
+        text = payload.decode(errors="replace").strip()
+        for expected, exact, confirmed in self._waiting[topic]:
+            # A retained OFF may be years old; an id proves its own age.
+            if (text.casefold() == expected.casefold() and not retained) if exact else expected in text:
+                confirmed.set()
+
+
+class ShutdownLine(Line):
+    """Each command has a task, so that one zone's dead relay holds up no other's."""
+
+    def __init__(self, name: str, outbox: Outbox, send: Send, expires: float) -> None:
+        super().__init__(name, outbox)
+        self.send, self.expires = send, expires
+        self._new: asyncio.Queue[Letter] = asyncio.Queue()
+
+    def admit(self, letter: Letter) -> None:
+        super().admit(letter)
+        self._new.put_nowait(letter)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as commands:
+            while True:
+                commands.create_task(self._pursue(await self._new.get()))
+
+    async def _pursue(self, letter: Letter) -> None:
+        result: Result = "expired"
+        # After a reboot nothing says for sure how old the command is.
+        remaining = self.expires - age(letter.posted) if same_boot(letter.posted) else 0
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(remaining):
+                while remaining > 0 and letter in self and age(letter.posted) < self.expires:
+                    if (failure := await attempt(self, self.send, letter)) is None:
+                        result = "delivered"
+                        break
+                    await asyncio.sleep(max(failure.retry_after, min(back_off(letter.attempts, Lane.ALARM), 1)))
+        self.finish(letter, result)

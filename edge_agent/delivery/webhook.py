@@ -1,0 +1,94 @@
+"""POST <url>/alert/<channel> on the site's alert service."""
+
+import base64
+import contextlib
+import logging
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from email.utils import parsedate_to_datetime
+from typing import TypeAlias
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from edge_agent.access.guard import is_loopback
+from edge_agent.access.tokens import sign
+from edge_agent.config.delivery import Notify
+from edge_agent.delivery.letters import SendError
+from edge_agent.errors import InputError
+from edge_agent.events import Payload
+
+log = logging.getLogger(__name__)
+
+# The JPEG that goes with an event, if there is one.
+Picture: TypeAlias = Callable[[Payload], Awaitable[bytes | None]]
+
+_ABOUT_THIS_MESSAGE = (400, 409, 413, 415, 422)
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that a Retry-After header asks for. A date is read against the sender's own clock."""
+    wanted = headers.get("Retry-After", "").strip()
+    with contextlib.suppress(ValueError, OverflowError):
+        if wanted.replace(".", "", 1).isdecimal():
+            return float(wanted)
+        now = parsedate_to_datetime(headers["Date"]).timestamp() if "Date" in headers else time.time()
+        return max(0.0, parsedate_to_datetime(wanted).timestamp() - now)
+    return 0.0
+
+
+class Webhook:
+    def __init__(self, url: str, notify: Notify, picture: Picture) -> None:
+        """Raises InputError."""
+        try:
+            base = URL(url)
+        except ValueError:
+            base = URL()
+        if not base.host:
+            raise InputError("url is not an address such as https://alerts.example.com")
+        self._url = base.with_path(f"{base.raw_path.rstrip('/')}/alert/{notify.channel}", encoded=True, keep_query=True)
+        self._headers = {"Content-Type": "application/json", "User-Agent": "edge-agent"}
+        if notify.token:
+            token = notify.token.reveal()
+            if not (token.isascii() and token.isprintable()) or base.user:
+                raise InputError("token must be one line of ASCII, and cannot go with a user name in the url")
+            self._headers["Authorization"] = f"Bearer {token}"
+            if base.scheme == "http" and not is_loopback(base.host):
+                log.warning("the token for %s travels unencrypted: use https:// or hmac_key", base.host)
+        self._key = notify.hmac_key.reveal() if notify.hmac_key else None
+        self._proxy = notify.proxy.reveal() if notify.proxy else None
+        try:
+            self._tls = ssl.create_default_context(cafile=notify.ca_file) if notify.ca_file else True
+        except OSError as error:
+            raise InputError(f"ca_file {notify.ca_file}: {error.strerror}") from None
+        self._timeout = notify.timeout
+        self._picture = picture if notify.frame else None
+
+    async def __call__(self, event: Payload) -> None:
+        if self._picture and (jpeg := await self._picture(event)):
+            event = event | {"frame": base64.b64encode(jpeg).decode()}
+        body = orjson.dumps(event, option=orjson.OPT_SERIALIZE_NUMPY)
+        headers = self._headers | {"Idempotency-Key": event["id"]}
+        if self._key:
+            sent = str(int(time.time()))
+            signature = sign(self._key, f"{sent}.{self._url.name}.".encode() + body)
+            headers |= {"X-Edge-Agent-Timestamp": sent, "X-Edge-Agent-Signature": f"sha256={signature}"}
+        try:
+            # A connection per call: alerts are rare, and one kept open for hours has usually died unnoticed.
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(self._timeout), proxy=self._proxy) as session,
+                session.post(self._url, data=body, headers=headers, ssl=self._tls, allow_redirects=False) as response,
+            ):
+                status, wait = response.status, retry_after(response.headers)
+        except TimeoutError:
+            raise SendError(f"no answer within {self._timeout:g} s") from None
+        except aiohttp.ClientSSLError:
+            raise SendError("TLS failed: check the service's certificate and ca_file") from None
+        except aiohttp.ClientConnectorError as error:
+            raise SendError(f"cannot connect to {error.host}:{error.port}") from None
+        except aiohttp.ClientError as error:
+            raise SendError(type(error).__name__) from None  # its text may hold the URL
+        if not 200 <= status < 300:
+            raise SendError(f"HTTP {status}", retry_after=wait, rejected=status in _ABOUT_THIS_MESSAGE)

@@ -1,0 +1,125 @@
+"""An incident's folder: a recording that `replay` opens and, with its outcome, a labelled one. Every call blocks."""
+
+import contextlib
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+import tomli_w
+
+from edge_agent.alarms.status import SensorStatus
+from edge_agent.config.sensor import Sensor
+from edge_agent.config.site import Site
+from edge_agent.events import Outcome
+from edge_agent.readings import Reading
+from edge_agent.store.folder import write_private
+
+FORMAT = 1
+READINGS, ABOUT, TRUTH = "readings.csv", "incident.json", "truth.json"
+LEAVE_FREE_BYTES = 32 << 20  # for the store, which matters more
+CLEAN_LEVEL = 0.05
+_EXPECT = {"real": "fire", "false_alarm": "quiet"}
+_MEANING = {"id", "zone", "kind", "binary", "unit", "baseline", "alarm_at", "range", "period", "max_silence"}
+_MEANING |= {"supply_min", "warm_up", "cwf", "mask", "learn_scene", "learn_after", "rescore_after", "frozen_after"}
+_FRAME_DECODING = {"field", "resolution", "scale", "offset", "device_unit"}
+
+
+def incident_folder(state_folder: Path, incident: str) -> Path:
+    return state_folder / "incidents" / quote(incident, safe="")
+
+
+def folders(state_folder: Path) -> dict[Path, dict[str, Any]]:
+    """Each incident's folder with what its incident.json says, oldest first."""
+    found = {}
+    for path in (state_folder / "incidents").glob("*/"):
+        found[path] = {"serial": -1}
+        with contextlib.suppress(OSError, orjson.JSONDecodeError):
+            found[path] = orjson.loads((path / ABOUT).read_bytes())
+    return dict(sorted(found.items(), key=lambda item: item[1]["serial"]))
+
+
+def labelled_folders(state_folder: Path) -> list[Path]:
+    return [path for path in folders(state_folder) if (path / TRUTH).exists()]
+
+
+def write_site(folder: Path, site: Site, statuses: Mapping[str, SensorStatus]) -> None:
+    """Only what gives the values their meaning: no address and no secret leaves with a recording."""
+    sensors = [_sensor_keys(sensor, statuses[sensor.id], site.storage.before) for sensor in site.sensor]
+    keys = {"site": site.site, "fusion": site.fusion.model_dump(mode="json", exclude_unset=True), "sensor": sensors}
+    write_private(folder / "site.toml", tomli_w.dumps(keys).encode())
+
+
+def _sensor_keys(sensor: Sensor, status: SensorStatus, before: float) -> dict[str, Any]:
+    wanted = _MEANING | _FRAME_DECODING if sensor.is_camera else _MEANING
+    keys = sensor.model_dump(mode="json", include=wanted, exclude_unset=True, exclude_none=True)
+    keys |= {"topic": f"recorded/{sensor.id}", "preset": "none"}
+    if sensor.is_camera:
+        if sensor.silence_limit < before:
+            keys["max_silence"] = before  # the gaps between the kept frames are no silence
+    elif not sensor.binary:
+        if sensor.falling:
+            keys["active_low"] = True
+        learned, (low, high) = status.baseline, sensor.limits
+        if learned is not None and low <= learned <= high and (learned > sensor.level) == sensor.falling:
+            keys["baseline"] = learned
+    return keys
+
+
+def onset(readings: Sequence[Reading], rising: Sequence[tuple[Sensor, float]], start: float) -> float:
+    """When the first of the rising sensors, each given with its baseline, was last seen in clean air."""
+    moments = []
+    for sensor, baseline in rising:
+        own = [(t, value) for t, name, value in readings if name == sensor.id and isinstance(value, float)]
+        clean = [t for t, value in own if (value - baseline) / (sensor.level - baseline) < CLEAN_LEVEL]
+        moments.append(max(clean, default=start))
+    return min(moments, default=start)
+
+
+def write_about(folder: Path, about: dict[str, Any]) -> None:
+    write_private(folder / ABOUT, orjson.dumps({"format": FORMAT} | about, option=orjson.OPT_INDENT_2))
+
+
+def conclude(folder: Path, outcome: Outcome | None) -> None:
+    """Cut off a row that a crash or a full disk left half written, and label the recording if that can be done."""
+    if (folder / TRUTH).exists() or not (folder / READINGS).exists():
+        return
+    with (folder / READINGS).open("r+b") as file:
+        size = file.seek(0, 2)
+        tail_at = file.seek(max(size - 4096, 0))
+        if (whole := tail_at + file.read().rfind(b"\n") + 1) < size:
+            file.truncate(whole)
+    if outcome in _EXPECT:
+        about = orjson.loads((folder / ABOUT).read_bytes())
+        truth = {"expect": _EXPECT[outcome], "not_before_s": about["onset_s"], "outcome": outcome}
+        write_private(folder / TRUTH, orjson.dumps(truth | {"incident": about["incident"]}))
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+class Quota:
+    def __init__(self, state_folder: Path) -> None:
+        self._state_folder = state_folder
+        self._sizes: dict[Path, int] | None = None
+
+    def reserve(self, folder: Path, size: int, limit: float, busy: Collection[Path]) -> bool:
+        """Make room by deleting the oldest recordings that are not `busy`. False if that cannot be done."""
+        if self._sizes is None or folder not in self._sizes:
+            known = self._sizes or {}
+            self._sizes = {path: known.get(path) or size_of(path) for path in folders(self._state_folder)}
+        disk = shutil.disk_usage(self._state_folder)
+        if disk.free - size < min(LEAVE_FREE_BYTES, disk.total / 10):
+            raise OSError("too little space is left on the disk")
+        if size + sum(taken for path, taken in self._sizes.items() if path in busy) > limit:
+            return False
+        for oldest in [path for path in self._sizes if path not in busy]:
+            if size + sum(self._sizes.values()) <= limit:
+                break
+            shutil.rmtree(oldest, ignore_errors=True)
+            del self._sizes[oldest]
+        self._sizes[folder] = self._sizes.get(folder, 0) + size
+        return True
