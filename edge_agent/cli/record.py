@@ -31,13 +31,12 @@ class Recorder:
         self._pending: list[tuple[float, str, bytes] | Reading] = []
 
     async def run(self, seconds: float | None, cameras: dict[str, Source]) -> None:
-        started = time.monotonic()
         async with listening(self._site.mqtt, self._router.topics, self._take_messages) as link:
             self._link = link
             link.on_connection = self._on_connection
             self._router.on_subscribed(time.monotonic())
             with RecordingWriter(self._path, self._site, time.time() - time.monotonic()) as writer:
-                writer.mark(started)
+                writer.mark(time.monotonic())
                 click.echo(f"Recording to {self._path}. Ctrl-C ends it.", err=True)
                 feeds = [
                     asyncio.create_task(

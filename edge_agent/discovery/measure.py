@@ -76,7 +76,7 @@ def _add_period(candidate: Candidate, heard: Heard, preset_period: Any, repeats:
     if gaps:
         usual = statistics.median(gaps)
         period = gaps[-1] if gaps[-1] > 3 * usual else usual
-        keys["period"] = round(period) if period >= 10 else float(f"{period:.2g}")
+        keys["period"] = round(period) if period > 0.95 else float(f"{period:.2g}")
         candidate.remarks["period"] = f"measured over {len(gaps) + 1} messages"
     elif preset_period is None:
         keys["period"] = UNMEASURED_PERIOD_S

@@ -26,13 +26,26 @@ PASSED_OVER = re.compile(
     r"|.*/(set|get|command|cmd|debug|availability|status|online|info|announce|down)"
 )
 FILLER = {"tele", "sensor", "binary_sensor", "state", "shellies", "zigbee2mqtt", "v3", "devices", "device", "up"}
-FILLER |= {"event", "events", "rpc", "application", "spbv1.0", "ddata", "ndata", "value", "analog"}
+FILLER |= {
+    "event",
+    "events",
+    "rpc",
+    "jpeg",
+    "image",
+    "senml",
+    "application",
+    "spbv1.0",
+    "ddata",
+    "ndata",
+    "value",
+    "analog",
+}
 
 
 def _name(topic: str, field: str | None) -> str:
     levels = [level for level in topic.split("/") if level.lower() not in FILLER and "@" not in level]
     steps = [step for step in (field or "").split(".") if step.lower() not in FILLER]
-    return " ".join(levels[-2:] + steps)
+    return " ".join(levels[-3:] + steps)
 
 
 def from_traffic(survey: Survey) -> Iterator[Candidate]:

@@ -83,6 +83,8 @@ async def follow(name: str, source: Source, on_frame: OnFrame, on_offline: Calla
             problem: OSError = ConnectionError("the stream ended")
         except OSError as error:
             problem = error
+        except Exception as error:  # one camera's oddity must not end the daemon, and the text may hold its password
+            problem = ConnectionError(f"it cannot be read ({type(error).__name__})")
         refused = isinstance(problem, LoginRefusedError)
         if (failures or refused) and not offline:
             offline = True

@@ -224,6 +224,8 @@ class Tap:
                     channel.memory.resend_until = now + RESEND_SECONDS
             elif raised is not None:
                 channel.note(watch.condition, watch.source, raised)
+                if retained:  # we have just subscribed, and the engine's flags may have been changed while we were away
+                    channel.memory.announced.pop(watch.condition, None)
             elif has_value and watch.condition == "test" and "test" in channel.memory.sources:
                 # A test hides an alarm, so it lasts only while the device keeps saying so.
                 channel.note("test", watch.source, False)

@@ -82,6 +82,7 @@ class Node:
         try:
             message = Payload.FromString(payload)
         except DecodeError:
+            self.needs_rebirth = True
             return [Report(device, Invalid("the payload is not Sparkplug B"))]
         if address.verb == "NDEATH":
             return self._node_death(message)

@@ -42,7 +42,7 @@ def announcements(site: Site) -> Iterator[tuple[str, dict[str, Any]]]:
     """(topic, config) for each entity. A zone is a device, in the area of its name."""
     own = f"edge-agent/{site.site}"
 
-    def entity(component: str, zone: str, name: str, what: str, **keys: Any) -> tuple[str, dict[str, Any]]:
+    def entity(component: str, zone: str, name: str, what: str, /, **keys: Any) -> tuple[str, dict[str, Any]]:
         device = {"identifiers": [f"{own}/{zone}"], "name": f"{site.site} {zone}", "suggested_area": zone}
         return f"{_base(site, component, name, what)}/config", {
             "unique_id": f"{own}/{name}/{what}",
@@ -101,6 +101,13 @@ class HomeAssistant(Service):
         self._has_news = True
 
     async def run(self) -> None:
+        try:
+            await self._keep_up_to_date()
+        except Exception as error:  # a dashboard is not worth a restart of the protection
+            log.exception("announcing to Home Assistant failed")
+            self.host.report("home_assistant", f"announcing failed: {type(error).__name__}")
+
+    async def _keep_up_to_date(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._due.wait(), BELIEF_SECONDS)
