@@ -1,7 +1,44 @@
 """The keys of a sensor that only cameras use."""
 
-from edge_agent.config.base import Section
+from itertools import product
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from edge_agent.config.base import Seconds, Section
+
+Rectangle = tuple[float, float, float, float]
+Side = Annotated[int, Field(ge=2, le=2048)]
+
+
+def _as_list_of_rectangles(mask: object) -> object:
+    return [mask] if isinstance(mask, list) and mask and isinstance(mask[0], int | float) else mask
+
+
+def _leaves_a_view(mask: list[Rectangle]) -> list[Rectangle]:
+    for left, top, right, bottom in mask:
+        if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+            raise ValueError(
+                f"{[left, top, right, bottom]} is not [left, top, right, bottom] as fractions of the picture, from 0 to 1"
+            )
+    points = product([(n + 0.5) / 32 for n in range(32)], repeat=2)
+    if all(any(r[0] <= x <= r[2] and r[1] <= y <= r[3] for r in mask) for x, y in points):
+        raise ValueError("it hides the whole picture: make it smaller")
+    return mask
 
 
 class CameraKeys(Section):
-    pass
+    mask: Annotated[list[Rectangle], BeforeValidator(_as_list_of_rectangles), AfterValidator(_leaves_a_view)] = Field(
+        default_factory=list, max_length=64
+    )
+    """Parts of the picture to ignore, each [left, top, right, bottom] as fractions of its width and height."""
+    learn_scene: bool = True
+    """Stop warning of a lamp or a poster once it has been perfectly still for learn_after."""
+    learn_after: Annotated[float, Field(ge=60)] = 600
+    """Seconds of stillness after which a thing that was there from the start is scenery. A new one takes thrice that."""
+    rescore_after: Seconds = 30
+    """The longest that an unchanged scene goes without being run through the model."""
+    frozen_after: Seconds = 30
+    """Seconds of identical frames, and at least ten of them, after which the camera is faulty."""
+    resolution: tuple[Side, Side] | None = None
+    """[width, height] of a thermal camera that sends a flat array. Common sensors are known by their size."""

@@ -1,0 +1,60 @@
+"""The public pictures, as their index files list them, and the examples made from them."""
+
+import csv
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.errors import InputError
+
+FOLDS = 5
+
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the picture
+
+
+class Example(NamedTuple):
+    pixels: NDArray[np.uint8]  # a model's input
+    cells: NDArray[np.bool_]  # where on its heat map the fire may be; nowhere for a picture without one
+
+
+@dataclass(frozen=True)
+class Picture:
+    path: Path
+    label: str
+    source: str
+    group: str
+    boxes: list[Box]
+    trainable: bool
+
+    @property
+    def fire(self) -> bool:
+        return self.label == "fire"
+
+    @property
+    def fold(self) -> int:
+        """Frames of one video share a group, and so a fold."""
+        return zlib.crc32(self.group.encode()) % FOLDS
+
+
+def read_index(folder: Path) -> list[Picture]:
+    """The pictures in `folder`/index.csv. Without a `split` column, only HIT-UAV's licence allows training."""
+    try:
+        with (folder / "index.csv").open(newline="", encoding="utf-8-sig") as file:
+            rows = list(csv.DictReader(file))
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from None
+    pictures = []
+    for row in rows:
+        source = row.get("source") or Path(row["path"]).parts[0]
+        trainable = row["split"] == "train" if "split" in row else source == "hit-uav"
+        boxes = [_corners(*map(float, box.split())) for box in row["fire_boxes"].split(";") if box]
+        pictures.append(Picture(folder / row["path"], row["label"], source, row["group"], boxes, trainable))
+    return pictures
+
+
+def _corners(x: float, y: float, width: float, height: float) -> Box:
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2

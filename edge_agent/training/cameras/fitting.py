@@ -1,0 +1,60 @@
+"""The training recipes of the two camera networks."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from edge_agent.training.cameras.dataset import Example, Picture
+from edge_agent.training.cameras.detector import Detector, RgbDetector, ThermalDetector
+from edge_agent.training.cameras.rgb_examples import RgbExamples
+from edge_agent.training.cameras.thermal_examples import ThermalExamples
+
+BATCH = 32
+THERMAL_STEPS = 1200
+
+log = logging.getLogger(__name__)
+
+
+def fit_thermal(pictures: Sequence[Picture], seed: int, steps: int = THERMAL_STEPS) -> Detector:
+    torch.manual_seed(seed)
+    detector = ThermalDetector()
+    _descend(detector, ThermalExamples(pictures, seed).draw, steps, {detector.trunk: 4e-4}, 5e-3)
+    return detector
+
+
+def fit_rgb(pictures: Sequence[Picture], seed: int, steps: int) -> Detector:
+    torch.manual_seed(seed)
+    detector = RgbDetector()
+    _descend(detector, RgbExamples(pictures, seed).draw, steps, {detector.late: 1e-4}, 1e-3)
+    return detector
+
+
+def _descend(
+    detector: Detector, draw: Callable[[], Example], steps: int, pretrained: dict[Any, float], new_rate: float
+) -> None:
+    """`pretrained` gives the learning rates of the backbone's parts. Its other parts stay frozen."""
+    detector.to(memory_format=torch.channels_last).requires_grad_(False).train()
+    new = [part for part in detector.children() if not isinstance(part, torch.nn.Sequential)]
+    groups = [_group(new, new_rate, 0.05), *(_group([part], rate, 0) for part, rate in pretrained.items())]
+    optimiser = torch.optim.AdamW(groups, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [g["lr"] for g in groups], steps, pct_start=0.1)
+    losses = []
+    for step in range(1, steps + 1):
+        pixels, cells = (torch.from_numpy(np.stack(part)) for part in zip(*(draw() for _ in range(BATCH)), strict=True))
+        loss = detector.loss(detector.cells(pixels), cells)
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(detector.parameters(), 2)
+        optimiser.step()
+        schedule.step()
+        losses.append(loss.item())
+        if step % 100 == 0:
+            log.info("step %d of %d: loss %.3f", step, steps, np.mean(losses[-100:]))
+
+
+def _group(parts: Iterable[Any], rate: float, decay: float) -> dict[str, Any]:
+    parameters = [parameter.requires_grad_() for part in parts for parameter in part.parameters()]
+    return {"params": parameters, "lr": rate, "weight_decay": decay}

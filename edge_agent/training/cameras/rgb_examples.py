@@ -1,0 +1,171 @@
+"""Training examples for the RGB model: varied views of real pictures, and flames and decoys pasted into quiet ones.
+
+Whatever is done to add a flame is also done to add a lamp or a patch of another picture, so that the network cannot
+take a pasted edge for fire.
+"""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFilter
+
+from edge_agent.simulation.frames import flame, plant_room
+from edge_agent.training.cameras.dataset import Box, Example, Picture
+from edge_agent.vision.inputs import NEUTRAL
+
+WIDTH, HEIGHT = 256, 160
+CELL = 16
+WHOLE: Box = (0, 0, 1, 1)
+SMALLEST_FLAME_PX = 6  # a boxed flame narrower than this cannot be seen, and would teach the network its background
+BILINEAR = Image.Resampling.BILINEAR
+
+
+class _Pool:
+    """Draws pictures so that a long video counts for little more than a photograph."""
+
+    def __init__(self, pictures: Sequence[Picture], rng: np.random.Generator) -> None:
+        sizes = Counter((picture.group, picture.label) for picture in pictures)
+        weights = np.array([sizes[picture.group, picture.label] ** -0.55 for picture in pictures])
+        self._pictures, self._shares, self._rng = pictures, weights.cumsum() / weights.sum(), rng
+
+    def draw(self) -> tuple[Image.Image, list[Box]]:
+        picture = self._pictures[np.searchsorted(self._shares[:-1], self._rng.random())]
+        return Image.open(picture.path).convert("RGB"), picture.boxes or [WHOLE] * picture.fire
+
+
+class RgbExamples:
+    """An endless, seeded supply of examples made from `pictures` alone."""
+
+    def __init__(self, pictures: Sequence[Picture], seed: int) -> None:
+        self._rng = rng = np.random.default_rng(seed)
+        self._fires = _Pool([picture for picture in pictures if picture.fire and _is_visible(picture.boxes)], rng)
+        self._quiet = _Pool([picture for picture in pictures if not picture.fire], rng)
+        self._rooms = _Pool([picture for picture in pictures if not picture.fire and picture.source == "cair"], rng)
+
+    def draw(self) -> Example:
+        rng = self._rng
+        kind = rng.random()
+        if kind < 0.27:
+            image, boxes = self._view(*self._fires.draw())
+        elif kind < 0.57:
+            image, boxes = self._view(*self._quiet.draw())
+        else:
+            background = plant_room() if rng.random() < 0.06 else self._rooms.draw()[0]
+            image, boxes = self._view(background, [])
+            if kind >= 0.77 or rng.random() < 0.3:
+                self._paste(image, self._decoy())
+            if kind < 0.77:
+                boxes = [self._paste(image, self._flame())]
+        if rng.random() < 0.12:
+            self._paint_mask(image, boxes)
+        cells = np.zeros((HEIGHT // CELL, WIDTH // CELL), bool)
+        for box in boxes:
+            left, top, right, bottom = (np.clip(box, 0, 0.999) * (cells.shape[::-1] * 2)).astype(int)
+            cells[top : bottom + 1, left : right + 1] = True
+        return Example(self._as_a_camera_sees(image), cells)
+
+    def _view(self, image: Image.Image, boxes: list[Box]) -> tuple[Image.Image, list[Box]]:
+        """A random crop, perhaps mirrored, that keeps the middle of the largest fire."""
+        rng = self._rng
+        least = 0.8 if boxes == [WHOLE] else 0.4
+        size = np.minimum(rng.uniform(least, 1.25) * rng.uniform(0.85, 1.15, 2), 1)
+        corner = rng.random(2) * (1 - size)
+        if boxes:
+            middle = np.reshape(max(boxes, key=_area), (2, 2)).mean(0)
+            corner = corner.clip(middle - 0.85 * size, middle - 0.15 * size).clip(0, 1 - size)
+        crop = np.concatenate([corner, np.minimum(corner + size, 1)]) * (image.size * 2)
+        image = image.resize((WIDTH, HEIGHT), BILINEAR, tuple(crop))
+        moved = ((np.reshape(boxes, (-1, 2, 2)) - corner) / size).clip(0, 1).reshape(-1, 4)
+        if rng.random() < 0.5:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            moved[:, [0, 2]] = 1 - moved[:, [2, 0]]
+        return image, [box for box in map(tuple, moved) if _area(box) > 0]
+
+    def _flame(self) -> Image.Image:
+        rng = self._rng
+        if rng.random() < 0.15:
+            return flame(int(rng.integers(36, 80)), 72, rng)
+        while True:
+            image, boxes = self._fires.draw()
+            left, top, right, bottom = np.multiply(boxes[rng.integers(len(boxes))], image.size * 2)
+            if min(right - left, bottom - top) >= 20:
+                sprite = self._cut_out(image.crop((left, top, right, bottom)))
+                red, _, blue, opacity = np.moveaxis(np.asarray(sprite, np.float32), 2, 0)
+                if ((opacity > 128) & (red > 200) & (red - blue > 70)).mean() > 0.12:
+                    return sprite
+
+    def _decoy(self) -> Image.Image:
+        """The brightest warm thing in a picture without fire, or a drawn lamp or sign."""
+        rng = self._rng
+        if rng.random() < 0.3:
+            sprite = Image.new("RGBA", (64, 64), (255, 190, 90, 0))
+            colour = (int(rng.integers(215, 256)), int(rng.integers(60, 250)), int(rng.integers(0, 130)))
+            draw = ImageDraw.Draw(sprite)
+            (draw.ellipse if rng.random() < 0.6 else draw.rectangle)((12, 12, 52, 52), colour)
+            if rng.random() < 0.5:
+                draw.ellipse((22, 22, 42, 42), (255, 250, 225))
+            return sprite.filter(ImageFilter.GaussianBlur(rng.uniform(0, 5)))
+        image, _ = self._quiet.draw()
+        glow = _glow(image.reduce(8))
+        y, x = np.multiply(np.unravel_index((glow + rng.normal(0, 12, glow.shape)).argmax(), glow.shape), 8)
+        across, down = rng.integers(14, 60, 2)
+        box = (max(x - across, 0), max(y - down, 0), min(x + across, image.width), min(y + down, image.height))
+        return self._cut_out(image.crop(box))
+
+    def _cut_out(self, patch: Image.Image) -> Image.Image:
+        """The glowing part of a patch, or now and then all of it."""
+        opacity = np.ones(patch.size[::-1])
+        if self._rng.random() < 0.8:
+            down, across = ((np.hanning(n + 2)[1:-1] * 5).clip(0, 1) for n in opacity.shape)
+            opacity = ((_glow(patch) - self._rng.uniform(150, 220)) / 60).clip(0, 1) * np.outer(down, across)
+        patch.putalpha(Image.fromarray((opacity * 255).astype(np.uint8)))
+        return patch
+
+    def _paste(self, image: Image.Image, sprite: Image.Image) -> Box:
+        rng = self._rng
+        side = np.exp(rng.uniform(np.log(15), np.log(85)))
+        stretch = np.sqrt(np.clip(sprite.width / sprite.height, 0.4, 2)) * rng.uniform(0.85, 1.2)
+        width, height = round(side * stretch), min(round(side / stretch), HEIGHT - 1)
+        sprite = sprite.resize((width, height), BILINEAR)
+        left, top = int(rng.integers(WIDTH - width)), int(rng.integers(HEIGHT - height))
+        image.paste(sprite, (left, top), sprite)
+        return left / WIDTH, top / HEIGHT, (left + width) / WIDTH, (top + height) / HEIGHT
+
+    def _paint_mask(self, image: Image.Image, boxes: list[Box]) -> None:
+        """A flat rectangle, as masks and the learned scene leave, unless it would hide the fire."""
+        left, top = self._rng.uniform(-0.1, 0.9, 2)
+        right, bottom = self._rng.uniform(0.1, 0.6, 2) + np.array([left, top])
+        if not any(box[0] < right and left < box[2] and box[1] < bottom and top < box[3] for box in boxes):
+            grey = NEUTRAL["rgb"]
+            ImageDraw.Draw(image).rectangle((left * WIDTH, top * HEIGHT, right * WIDTH, bottom * HEIGHT), (grey,) * 3)
+
+    def _as_a_camera_sees(self, image: Image.Image) -> NDArray[np.uint8]:
+        """Varies sharpness, compression, exposure and white balance, which otherwise give away a picture's source."""
+        rng = self._rng
+        if rng.random() < 0.3:
+            scale = rng.uniform(0.55, 0.95)
+            image = image.resize((round(WIDTH * scale), round(HEIGHT * scale)), BILINEAR).resize(image.size, BILINEAR)
+        if rng.random() < 0.3:
+            file = io.BytesIO()
+            image.save(file, "JPEG", quality=int(rng.integers(35, 90)))
+            image = Image.open(file)
+        warmth = rng.normal(0.02, 0.07)
+        gains = rng.uniform(0.8, 1.2) * np.array([1 + warmth, 1, 1 - 1.5 * warmth])
+        curve = 255 * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2))
+        return np.asarray(image.point(np.outer(gains, curve).clip(0, 255).astype(int).ravel().tolist()))
+
+
+def _glow(image: Image.Image) -> NDArray[np.float32]:
+    pixels = np.asarray(image, np.float32)
+    return pixels[..., 0] + 0.4 * (pixels[..., 0] - pixels[..., 2])
+
+
+def _area(box: Box) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1])
+
+
+def _is_visible(boxes: list[Box]) -> bool:
+    return not boxes or max(map(_area, boxes)) * WIDTH * HEIGHT >= SMALLEST_FLAME_PX**2

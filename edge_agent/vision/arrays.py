@@ -1,0 +1,88 @@
+"""Thermal frames that arrive as bare numbers: packed binary, JSON lists or CSV."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.errors import InputError
+
+# Width and height of common thermal sensors, from the AMG8833 and MLX90640 to the Lepton and the Boson.
+RESOLUTIONS = (
+    *((8, 8), (16, 12), (32, 24), (32, 32), (80, 60), (80, 62), (160, 120), (256, 192)),
+    *((320, 240), (320, 256), (336, 256), (384, 288), (640, 480), (640, 512)),
+)
+MAX_TEXT_BYTES = 8 << 20
+MAX_ROWS = 4096
+COLDEST_C = -100.0
+HOTTEST_C = 6300.0  # a saturated 16-bit pixel in 0.1 K
+MAX_DEAD_SHARE = 0.02
+
+_SCALE_AND_OFFSET = {"degC": (1, 0), "K": (1, -273.15), "0.1K": (0.1, -273.15), "0.01K": (0.01, -273.15)}
+_STARTS_WITH_NUMBERS = re.compile(r"[\s,;\"]*([-+.]?\d|nan\b|inf\b)", re.IGNORECASE)
+
+Floats = NDArray[np.float32]
+
+
+def from_packed(payload: bytes, sensor: Sensor) -> Floats | None:
+    """Little-endian float32, or uint16 for a unit that counts in steps. None if the length fits no frame."""
+    shapes = _shapes(sensor)
+    for dtype in map(np.dtype, ("<f4", "<u2") if sensor.unit in ("0.1K", "0.01K") else ("<f4",)):
+        count, rest = divmod(len(payload), dtype.itemsize)
+        if not rest and count in shapes:
+            return np.frombuffer(payload, dtype).astype(np.float32).reshape(shapes[count])
+    return None
+
+
+def from_csv(text: str, sensor: Sensor) -> Floats:
+    """A row a line, or all on one line. Empty lines, and a title or a header above the numbers, are passed over."""
+    lines = text.split("\n" if "\n" in text else "\r", MAX_ROWS)
+    if len(lines) > MAX_ROWS:
+        raise InputError(f"a thermal frame may have at most {MAX_ROWS} lines")
+    first = next((n for n, line in enumerate(lines) if _STARTS_WITH_NUMBERS.match(line)), None)
+    if first is None:
+        raise InputError("not a thermal frame: the text holds no row of numbers")
+    separator = next((mark for mark in ";\t|," if mark in lines[first]), None)
+    rows = []
+    for line in lines[first:]:
+        line = line.replace('"', "").strip().strip(separator)
+        if line.strip():
+            rows.append((line if separator == "," else line.replace(",", ".")).split(separator))
+    return from_lists(rows, sensor)
+
+
+def from_lists(rows: object, sensor: Sensor) -> Floats:
+    try:
+        with np.errstate(over="ignore"):
+            values = np.array(rows, np.float32)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"not a thermal frame, which is rows of numbers of one length: {str(error)[:80]}") from None
+    values = values.squeeze()
+    if values.ndim == 2 and values.size:
+        return values
+    if values.ndim != 1 or (shape := _shapes(sensor).get(values.size)) is None:
+        raise InputError(f"{values.size} numbers are no known thermal frame: send rows, or set resolution")
+    return values.reshape(shape)
+
+
+def to_celsius(values: Floats, unit: str, alarm_at: float) -> Floats:
+    """Convert, and mend the few dead pixels that a healthy sensor may have."""
+    scale, offset = _SCALE_AND_OFFSET[unit]
+    with np.errstate(invalid="ignore"):
+        celsius = values * np.float32(scale) + np.float32(offset)
+    usable = (celsius >= COLDEST_C) & (celsius <= HOTTEST_C)
+    if usable.all():
+        return celsius
+    missing = ~np.isfinite(celsius)
+    if (share := (~usable & ~missing).mean()) > MAX_DEAD_SHARE:
+        raise InputError(f"{share:.0%} of the pixels are no possible temperature in {unit}: check unit and the format")
+    # Some sensors overflow to NaN on a flame, so a frame that is hot elsewhere is kept however much is missing.
+    if missing.mean() > MAX_DEAD_SHARE and not (celsius[usable] >= alarm_at).any():
+        raise InputError(f"{missing.mean():.0%} of the pixels are NaN or infinite")
+    return np.where(usable, celsius, np.median(celsius[usable]))
+
+
+def _shapes(sensor: Sensor) -> dict[int, tuple[int, int]]:
+    resolutions = [sensor.resolution] if sensor.resolution else RESOLUTIONS
+    return {width * height: (height, width) for width, height in resolutions}

@@ -1,0 +1,96 @@
+"""What differs between colour and thermal cameras: how a frame becomes a model's input, and when a lens is covered."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.vision import inputs
+from edge_agent.vision.arrays import Floats
+from edge_agent.vision.frames import RgbFrame, ThermalFrame
+from edge_agent.vision.inputs import Pixels
+from edge_agent.vision.scene import LONGEST_STEP_S, Blocks
+
+BLOCK = 4  # a flame on 0.5% of the picture fills several blocks, and sensor noise averages out of one
+BLACK_BELOW = 20
+EDGELESS_BELOW = 6
+USUAL_TEMPERATURE_S = 600.0
+SUSPECT_SLOWDOWN = 6
+LEAST_CONTRAST_C = 2.0
+COVERED_CONTRAST_SHARE = 0.15
+
+
+class View(NamedTuple):
+    pixels: Pixels
+    blocks: Blocks
+    checksum: int  # of the decoded frame, so that a header with a fresh time does not hide a frozen picture
+    blank: bool
+    peak: float | None = None
+
+
+def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> View:
+    pixels = inputs.rgb_input(frame.image, sensor.mask, shape)
+    blocks = np.asarray(Image.fromarray(pixels).reduce(BLOCK)).transpose(2, 0, 1).astype(np.int16, order="C")
+    brightness = np.where(inputs.masked_region(sensor.mask, blocks.shape[1:]), np.nan, blocks.max(0))
+    # Counting, not taking the largest, lets a clock drawn over a black picture pass for black.
+    few = 0.02 * brightness.size
+    black = np.count_nonzero(brightness >= BLACK_BELOW) < few
+    edges = sum(np.count_nonzero(np.abs(np.diff(brightness, axis=axis)) >= EDGELESS_BELOW) for axis in (0, 1))
+    return View(pixels, blocks, zlib.crc32(frame.image.tobytes()), bool(black or edges < few))
+
+
+class ThermalViews:
+    """Remembers each place's usual temperature, and the scene's usual contrast."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._sensor = sensor
+        self._usual: Floats | None = None
+        self._usual_contrast: float | None = None
+
+    def view(self, frame: ThermalFrame, shape: Sequence[int], seconds: float, calm: bool, suspect: bool) -> View:
+        values = inputs.without_masked(frame.values, self._sensor.mask)
+        checksum = zlib.crc32(np.ascontiguousarray(frame.values).data)
+        if not frame.radiometric:
+            pixels = inputs.contrast_input(values, shape)
+            return View(pixels, _as_blocks(pixels), checksum, blank=bool(np.ptp(values) == 0) or _is_noise(values))
+        hottest = inputs.pool(np.maximum, values, shape)
+        if self._usual is None or self._usual.shape != hottest.shape:
+            self._usual = hottest.copy()
+        pixels = inputs.temperature_input(hottest, self._usual, self._sensor.level)
+        share = -math.expm1(-min(seconds, 10 * LONGEST_STEP_S) / USUAL_TEMPERATURE_S)
+        # Cooling is always followed. Warming is followed only in a calm zone, and slowly where it looks like fire.
+        warming = share / SUSPECT_SLOWDOWN if suspect else share
+        change = hottest - self._usual
+        self._usual += change * np.where(change < 0, np.float32(share), np.float32(warming * calm))
+        return View(pixels, _as_blocks(pixels), checksum, self._lost_contrast(values, share), float(values.max()))
+
+    def _lost_contrast(self, celsius: Floats, share: float) -> bool:
+        """An even room is no fault. A scene whose standing contrast vanishes all at once has been covered."""
+        contrast = _contrast(celsius)
+        usual = self._usual_contrast or 0.0
+        if usual >= LEAST_CONTRAST_C and contrast < COVERED_CONTRAST_SHARE * usual:
+            self._usual_contrast = usual - usual * share / 144  # a day: the warm thing may really have gone
+            return True
+        self._usual_contrast = min(contrast, usual + share * (contrast - usual))
+        return False
+
+
+def _contrast(celsius: Floats) -> float:
+    """The spread of the scene's larger parts. Quartiles leave out a person, or a hot thing that is carried off."""
+    ordered = np.sort(inputs.thinned(celsius), axis=None)
+    return float(ordered[ordered.size * 3 // 4] - ordered[ordered.size // 4])
+
+
+def _is_noise(values: Floats) -> bool:
+    """Automatic gain stretches a lens cap into noise, in which neighbours differ as much as any two pixels."""
+    sample = inputs.thinned(values)
+    return min(sample.shape) >= 16 and all(np.diff(sample, axis=axis).var() > 1.8 * sample.var() for axis in (0, 1))
+
+
+def _as_blocks(pixels: Pixels) -> Blocks:
+    """Not averaged, since a hot spot may be one pixel."""
+    return pixels.transpose(2, 0, 1).astype(np.int16, order="C")
