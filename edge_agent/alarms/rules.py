@@ -68,13 +68,16 @@ def fire_reason(alarmed: Collection[Witness], verdict_is_fire: bool) -> str | No
 
 
 def warning_reason(alarmed: Collection[Witness], belief_is_raised: bool, already_warning: bool) -> str | None:
-    past = [witness for witness in alarmed if witness.condition.warns]
+    warning = [witness for witness in alarmed if witness.condition.warns]
+    past = [witness for witness in warning if witness.condition.past_level]
     rising = [witness for witness in alarmed if witness.supports]
-    kinds = {witness.kind for witness in (*past, *rising)}
+    kinds = {witness.kind for witness in (*warning, *rising)}
     if past:
         reason = f"{_names(past)} {'is past its level' if len(past) == 1 else 'are past their levels'}"
         if faults := sorted({witness.condition.fault or "" for witness in past} - {""}):
             return f"{reason} (sensor fault: {', '.join(faults)})"
+    elif warning:
+        reason = f"the temperature is climbing fast at {_names(warning)}"
     elif belief_is_raised and rising and (already_warning or len(kinds) > 1 or any(map(_is_sure, rising))):
         reason = f"signs of fire from {_names(rising)}"
     else:
@@ -94,7 +97,7 @@ def shutdown_reason(alarmed: Collection[Witness]) -> str | None:
 
 
 def _is_sure(witness: Witness) -> bool:
-    return (witness.p_fire or 0.0) >= SURE
+    return (witness.p_fire or 0.0) >= SURE and not witness.condition.mild
 
 
 def _kinds(kinds: Collection[Kind]) -> str:

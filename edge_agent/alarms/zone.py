@@ -68,7 +68,7 @@ class ZoneAlarm(Saved):
                 id=self.journal.new_id(), type="test", t=now, zone=self.name, by=None, sensor=witness.id
             )
             self.journal.events.append(event)
-        if condition.past_level or (witness.p_fire or 0.0) > SUPPORT:
+        if condition.past_level or condition.warns or (witness.p_fire or 0.0) > SUPPORT:
             self.alarmed[witness] = None
         else:
             self.alarmed.pop(witness, None)

@@ -235,7 +235,7 @@ class Engine:
         advice = self._scorer.advise(rows, features) if self._scorer.zone_models else {}
         pipeline.decide(rows, smoothed, fused, advice, self._zones, self._journal, together)
         if self.observer:
-            self.observer(pipeline.trace(rows, features, smoothed, masses, fused, self._kinds))
+            self.observer(pipeline.trace(rows, features, smoothed, masses, fused, advice, self._kinds))
 
     def _reconsider(self, zones: Iterable[Zone], now: float) -> None:
         """Decide afresh, after a change that came with no reading."""

@@ -14,6 +14,7 @@ from edge_agent.config.fusion import Fusion
 from edge_agent.engine.parts import PENDING, Row, Zone
 from edge_agent.fusion import FIRE, NO_FIRE, fuse
 from edge_agent.fusion.evidence import Floats
+from edge_agent.health.condition import Condition
 from edge_agent.readings import KINDS, Kind
 
 
@@ -27,6 +28,8 @@ class Trace:
     features: NDArray[np.float32]  # (rows, FEATURES); NaN for rows that are not scalar readings
     p_fire: Floats  # smoothed; NaN where the sensor is pure ignorance
     weight: Floats
+    conditions: list[Condition]
+    advice: dict[int, bool]  # by row, where the zone has a model of its own: does that see a fire?
     masses: Floats  # (KINDS, 2, rows): each kind's pooled m(fire), m(no fire) in the sensor's zone
     belief: Floats  # these four are of the sensor's zone
     plausibility: Floats
@@ -96,6 +99,7 @@ def trace(
     smoothed: list[float | None],
     masses: Floats,
     fused: Floats,
+    advice: dict[int, bool],
     kinds: Sequence[Kind],
 ) -> Trace:
     all_features = np.full((len(rows), features.shape[1]), np.nan, np.float32)
@@ -110,6 +114,8 @@ def trace(
         features=all_features,
         p_fire=np.array(smoothed, float),
         weight=np.array([row[3].weight for row in rows]),
+        conditions=[row[3] for row in rows],
+        advice=advice,
         masses=all_masses,
         belief=belief,
         plausibility=plausibility,

@@ -39,7 +39,7 @@ def masses_from(p_fire: ArrayLike, weight: ArrayLike = 1.0, r_fire: float = 0.9,
 
 
 def combine(masses: ArrayLike) -> Fused:
-    """Dempster's rule over all sources. If they contradict each other totally, the conflict is 1 and nothing is believed."""
+    """Dempster's rule over all sources. Under total contradiction the conflict is 1 and nothing is believed."""
     return _combine(_checked(masses))
 
 

@@ -44,7 +44,7 @@ class Source(Saved):
         pool.sources.append(self)
 
     def update(self, now: float, score: float | None, weight: float, trusted: bool, past_level: bool) -> float | None:
-        """Take a new score, or None for a change of condition alone. Returns the score in force, or None for ignorance."""
+        """Take a new score, or None for a change of condition alone. Returns the score in force, if any."""
         if score is not None:
             if score == score:
                 periods = (now - self.time) / self.period

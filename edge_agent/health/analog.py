@@ -7,25 +7,27 @@ from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
-from edge_agent.health.monitor import SHARE_WINDOW_S, STRIKES, Group, Monitor
-from edge_agent.health.signal import MAX_CREEP, Signal
+from edge_agent.health.monitor import REPEAT_STREAK, SHARE_WINDOW_S, STRIKES, Group, Monitor
+from edge_agent.health.signal import DRIFT_PER_S, MAX_CREEP, Signal
 from edge_agent.saved import LONG_AGO, Saved
 
 # A rise starts at a level that the sensor's own noise does not reach.
 MIN_RISE, NOISE_WIDTHS, MAX_RISE = 0.1, 5.0, 0.8
 CLIMB = 0.05
-PLATEAU_S = 3600.0  # a rise that stays flat and under the alarm level for this long is the new ambient
 
 STEP = 0.5
 STUCK_REPEATS, STUCK_S, STUCK_SLOW_S = 3, 20.0, 120.0  # after a step
 FLAT_REPEATS, FLAT_S, LIVELY_CHANGES = 60, 900.0, 20  # without one
 
+SCATTER = frozenset({"spikes", "noise"})
 NOISY, QUIET_AGAIN = 0.4, 0.25
 SPIKE_READINGS, SPIKES, SPIKE_HALF_LIFE_READINGS = 2, 2.5, 300
 RARE = 0.4  # spikes and noise pass the level in fewer of an episode's readings than this; a flickering flame, in more
 DUTY_GAIN, SUSTAINED = 1 / 16, 0.55
 
 DRIFT_OVER, SURGE = 0.4, 0.5
+STEEP_HEAT = 0.2  # above the two-minute average: 7 °C for the usual levels
+MILD_HEAT = 0.6
 
 
 class History(Saved):
@@ -35,14 +37,14 @@ class History(Saved):
         "count", "repeats", "longest_run", "stepped", "moves", "range_strikes",
         "peak", "spikes", "spike_count", "excursion", "duty",
     )  # fmt: skip
-    TIMES = ("changed",)
+    TIMES = ("changed", "rose")
     __slots__ = (*KEPT, *TIMES)
 
     def __init__(self) -> None:
         self.count = self.repeats = self.longest_run = self.moves = self.spike_count = self.excursion = 0
         self.stepped = False  # the present value was reached in one step from rest
         self.range_strikes = self.peak = self.spikes = self.duty = 0.0
-        self.changed = LONG_AGO
+        self.changed = self.rose = LONG_AGO
 
 
 class AnalogMonitor(Monitor):
@@ -120,17 +122,20 @@ class AnalogMonitor(Monitor):
 
         self._judge_range(value, beyond, was_climbing)
         if level >= 1 or (level >= rise and before >= rise):
-            if level > history.peak + CLIMB or not self.risen:
-                history.peak = level
+            has_stayed = self.exceedance.streak == REPEAT_STREAK and not self.faults.keys().isdisjoint(SCATTER)
+            if level > history.peak + CLIMB or has_stayed or not self.risen:
+                history.peak, history.rose = level, history.rose if self.risen else now
                 self._climb(now)
         elif level < rise / 2 or (level < rise and signal.fast < rise / 2):
             self._settle(now)
-        on_plateau = now - self.climbed > PLATEAU_S and level < 1
-        signal.frozen = (self.risen and not on_plateau) or "noise" in self.faults
+        # A rise that has averaged less than the drift rate, a plateau for one, is the new ambient.
+        is_ambient = not self.risen or history.peak * (1 - signal.creep) < DRIFT_PER_S * (now - history.rose)
+        is_ambient &= level < 1
+        signal.frozen = not is_ambient or "noise" in self.faults
 
         self._judge_stuck(now)
         self._judge_scatter()
-        self._judge_drift()
+        self._judge_drift(is_ambient)
         self.refresh(now)
         if history.range_strikes:
             self.settled = False
@@ -186,7 +191,7 @@ class AnalogMonitor(Monitor):
                 history.spike_count = history.count
             history.excursion = 0
 
-        if history.duty > SUSTAINED:
+        if history.duty > SUSTAINED or self.shared:
             history.spikes = spikes = jitter = 0.0
         if spikes >= SPIKES:
             self.faults.setdefault("spikes", "single readings keep jumping past the level")
@@ -199,21 +204,35 @@ class AnalogMonitor(Monitor):
         if not self.faults and not exceedance.readings:
             self.has_warned = False
 
-    def _judge_drift(self) -> None:
+    def _judge_drift(self, is_ambient: bool) -> None:
         """The baseline follows only slow change, so one that has crept to its limit has drifted."""
         signal = self.signal
         surging = signal.medium - signal.slow > SURGE
-        if signal.creep >= MAX_CREEP and not self.risen:
+        if signal.creep >= MAX_CREEP and is_ambient:
             self.faults.setdefault("drift", "the clean-air value has crept half way to the alarm level")
         elif signal.creep < DRIFT_OVER or surging:
             self.faults.pop("drift", None)
 
     def _can_vouch(self, now: float) -> bool:
-        """A step that was taken for a fault can still turn out to be the start of a fire."""
-        excusable = self.faults.keys() <= {"stuck", "out_of_range"} and self.history.stepped
-        if self.faults.keys() == {"drift"}:
-            excusable = self.signal.fast - self.signal.slow > SURGE
-        return (not self.faults or excusable) and self._is_heeded(now)
+        """What was taken for a fault can still turn out to be the start of a fire."""
+        faults, exceedance = self.faults.keys(), self.exceedance
+        if not faults:
+            excusable = True
+        elif faults <= {"stuck", "out_of_range"}:
+            excusable = self.history.stepped or exceedance.past
+        elif faults <= SCATTER:
+            excusable = exceedance.past and exceedance.streak >= REPEAT_STREAK
+        else:
+            excusable = faults == {"drift"} and self.signal.fast - self.signal.slow > SURGE
+        return excusable and self._is_heeded(now)
+
+    def _is_steep(self) -> bool:
+        """The rate-of-rise rule of a heat detector. The return to normal after a cold draught is not a rise."""
+        signal = self.signal
+        return self.sensor.kind == "heat" and self.risen and signal.level - max(signal.medium, 0) >= STEEP_HEAT
+
+    def _is_mild(self) -> bool:
+        return self.sensor.kind == "heat" and self.signal.level < MILD_HEAT
 
     def _lose_value(self) -> None:
         super()._lose_value()

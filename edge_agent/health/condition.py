@@ -14,6 +14,7 @@ class Condition(NamedTuple):
     watching: bool = True  # it could still notice a fire
     trusted: bool = False  # it may help to confirm one
     past_level: bool = False
-    warns: bool = False
+    warns: bool = False  # past its level, or heat that climbs as only a fire makes it
+    mild: bool = False  # within what sun and machines do, so that it may support a fire but not warn alone
     decides: str | None = None  # why this sensor alone means a fire
     seen_rising: bool = False  # it passed its level live, so it may count towards a shutdown

@@ -13,10 +13,14 @@ from edge_agent.saved import LONG_AGO, NEVER, Saved
 
 # The first that applies is the one reported.
 FAULT_ORDER: tuple[Fault, ...] = (
-    "offline", "silent", "invalid", "low_supply", "out_of_range", "covered", "frozen", "stuck", "noise", "spikes", "drift",
+    "offline", "silent", "invalid", "low_supply", "out_of_range", "covered", "frozen",
+    "stuck", "noise", "spikes", "drift",
 )  # fmt: skip
 NO_READING: frozenset[Fault] = frozenset({"offline", "silent", "invalid", "covered"})
 NOT_WATCHING: frozenset[Fault] = NO_READING | {"out_of_range", "frozen", "stuck"}
+
+NEVER_ALONE = ("gas", "rgb")  # a leak or an exhaust; a lamp or the sun
+SELF_DECIDING = ("smoke", "heat")  # a binary detector of these kinds has made its own decision
 
 STRIKES = 3  # bad readings, each good one cancelling half of one, that make a fault
 SUPPLY_MARGIN = 1.05
@@ -191,7 +195,8 @@ class Monitor(Saved):
             not self.inhibited and not warming and NOT_WATCHING.isdisjoint(faults),
             trusted,
             past,
-            warns,
+            warns or (trusted and self._is_steep()),
+            self._is_mild(),
             self._decision() if trusted and past else None,
             past and self.seen_rising and health == "ok",
         )
@@ -276,6 +281,12 @@ class Monitor(Saved):
     def _is_heeded(self, now: float) -> bool:
         return not self.inhibited and now >= self.test_until and not self._is_warming(now)
 
+    def _is_steep(self) -> bool:
+        return False
+
+    def _is_mild(self) -> bool:
+        return False
+
     def _is_warming(self, now: float) -> bool:
         return self.warming_since <= now or now < self.warm_until
 
@@ -294,9 +305,9 @@ class Monitor(Saved):
     def _decision(self) -> str | None:
         """Why this sensor, trusted and past its level, needs no second witness."""
         kind = self.sensor.kind
-        if kind in ("gas", "rgb"):
+        if kind in NEVER_ALONE:
             return None
-        if self.sensor.binary and kind in ("smoke", "heat"):
+        if self.sensor.binary and kind in SELF_DECIDING:
             return "is in alarm"
         if self.group.size == 1 and self.exceedance.streak >= 2:
             return "is past its level, and is the zone's only sensor"

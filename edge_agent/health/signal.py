@@ -3,6 +3,7 @@
 All is relative: a level of 0 is clean air and 1 is the alarm level, whatever the unit and the direction.
 """
 
+import math
 from statistics import median
 
 from edge_agent.config.sensor import Sensor
@@ -12,16 +13,17 @@ FAST_S, MEDIUM_S, SLOW_S = 20.0, 120.0, 900.0
 JITTER_GAIN, USUAL_GAIN = 1 / 16, 1 / 64  # per reading, since noise belongs to a reading and not to a span of time
 LOWEST, HIGHEST = -0.25, 3.0  # a wild value must not linger in the averages
 
-BASELINE_S = 1200.0
+BASELINE_S = 600.0
 DRIFT_PER_S = 0.25 / 3600  # the baseline follows nothing faster, so it cannot absorb a smouldering fire
 MAX_CREEP = 0.5  # of the way to the alarm level
+MAX_SAG = 0.2  # below a configured baseline, so that a return to it after a dropout is not much of a rise
 FIRST_READINGS = 5
 
 
 class Signal(Saved):
     KEPT = ("baseline", "anchor", "first", "level", "fast", "medium", "slow", "jitter", "usual", "frozen")
     TIMES = ("time",)
-    __slots__ = (*KEPT, *TIMES, "alarm_at", "direction", "sensor")
+    __slots__ = (*KEPT, *TIMES, "alarm_at", "direction", "sensor", "widest")
 
     def __init__(self, sensor: Sensor) -> None:
         self.sensor, self.alarm_at = sensor, sensor.level
@@ -29,6 +31,7 @@ class Signal(Saved):
         # The anchor is where the baseline started: creep and drift are measured from there.
         self.baseline = self.anchor = sensor.baseline or 0.0
         self.first: list[float] | None = [] if sensor.baseline is None else None
+        self.widest = math.inf if sensor.baseline is None else 1 + MAX_SAG
         self.time = LONG_AGO
         self.level = self.fast = self.medium = self.slow = 0.0
         self.jitter = 0.0  # the mean step between readings, lately
@@ -60,12 +63,16 @@ class Signal(Saved):
         if not self.frozen:
             self.usual += ((step if step < 0.3 else 0.3) - self.usual) * USUAL_GAIN
             move = self.medium * elapsed / (BASELINE_S + elapsed)
-            if move > 0.0:
-                # A gap in the readings earns no extra move: what happened in it is unknown.
-                limit = DRIFT_PER_S * (elapsed if elapsed < BASELINE_S else BASELINE_S)
-                move = limit if move > limit else move
-                if span / (self.alarm_at - self.anchor) <= 1 - MAX_CREEP:
+            left = span / (self.alarm_at - self.anchor)
+            if move < 0.0:
+                if left >= self.widest:
                     return level
+            else:
+                if left <= 1 - MAX_CREEP:
+                    return level
+                # A gap in the readings earns no extra move: what happened in it is unknown.
+                limit = DRIFT_PER_S * (elapsed if elapsed < BASELINE_S else BASELINE_S) / left
+                move = limit if move > limit else move
             self.baseline += move * span
         return level
 

@@ -71,13 +71,13 @@ def steam(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     hold = _between(rng, 15, 80)
     return {
         "smoke": _pulse(t, _between(rng, 0.1, 1.3), _between(rng, 4, 30), hold, _between(rng, 10, 40)),
-        "heat": _pulse(t, rng.uniform(0, 0.06), 90, hold, 300),
+        "heat": _pulse(t, rng.uniform(0, 0.1), 90, hold, 300),
     }
 
 
 def dust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     puffs = [_pulse(t - rng.uniform(0, 1500), _between(rng, 0.05, 0.6), 3, 10, _between(rng, 8, 60)) for _ in range(4)]
-    haze = _pulse(t, rng.uniform(0, 0.1), 900, 2000, 900)
+    haze = _pulse(t, rng.uniform(0, 0.3), 900, 2000, 900)
     return {"smoke": np.sum([haze, *puffs], axis=0)}
 
 
@@ -94,13 +94,13 @@ def welding(rng: Generator, t: Floats) -> dict[Kind, Floats]:
 def sun(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     hold = rng.uniform(1200, 3000)
     return {
-        "heat": _pulse(t, rng.uniform(0.05, 0.4), _between(rng, 900, 3000), hold, 1200),
+        "heat": _pulse(t, rng.uniform(0.1, 0.5), _between(rng, 800, 2400), hold, 1200),
         "flame": _pulse(t, rng.uniform(0, 0.4), _between(rng, 20, 600), hold, 200),
     }
 
 
 def hot_machine(rng: Generator, t: Floats) -> dict[Kind, Floats]:
-    peak = rng.uniform(0.05, 0.45)
+    peak = rng.uniform(0.1, 0.55)
     return {"heat": _pulse(t, peak, peak * _between(rng, 1200, 6000), rng.uniform(900, 3000), 900)}
 
 

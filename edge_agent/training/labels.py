@@ -22,7 +22,7 @@ from edge_agent.readings import Kind
 FIRE, QUIET, UNSURE = 1, 0, -1
 AROUND_S = 25.0
 # The level from which a sensor has surely noticed the fire. Flame sensors wander more in daylight.
-RESPONDS_AT: dict[Kind, float] = {"smoke": 0.12, "gas": 0.12, "heat": 0.08, "flame": 0.6}
+RESPONDS_AT: dict[Kind, float] = {"smoke": 0.18, "gas": 0.12, "heat": 0.1, "flame": 0.6}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def label_rows(
 ) -> NDArray[np.int8]:
     """FIRE, QUIET or UNSURE for each reading of one sensor.
 
-    A sensor far from a fire sees clean air, so a reading is FIRE only if those around it, the later ones too, are raised.
+    A sensor far from a fire sees clean air, so a reading is FIRE only if those before and after it are raised too.
     """
     if expect == "quiet" or len(times) < 2:
         return np.full(len(times), QUIET if expect == "quiet" else UNSURE, np.int8)

@@ -28,7 +28,7 @@ ROWS_PER_BAND = 30
 BANDS = (0.05, 0.12, 0.25, 0.5, 1.0)
 SIMULATED_ROOMS = 12  # of each course
 FOLDS = 5
-# A higher level never lowers the probability of fire.
+# A lone tree is jumpy, so it is held to this: a higher level never lowers the probability of fire.
 _RISES_WITH_LEVEL = [int(name in ("level", "smoothed")) for name in FEATURES]
 TEST_VECTORS = ([0, 0, 0, 0, 0, 0.01], [0.3, 0.25, 0.05, 0.15, 0.22, 0.01], [1.5, 1.5, 0, 0, 0, 0])
 
@@ -41,9 +41,7 @@ class Recipe(NamedTuple):
 RECIPES: dict[Kind, Recipe] = {
     "smoke": Recipe(
         "random forest",
-        lambda seed: RandomForestClassifier(
-            16, max_depth=6, min_samples_leaf=15, max_features=3, monotonic_cst=_RISES_WITH_LEVEL, random_state=seed
-        ),
+        lambda seed: RandomForestClassifier(16, max_depth=5, min_samples_leaf=40, max_features=3, random_state=seed),
     ),
     "gas": Recipe(
         "linear support vector machine with Platt scaling",
@@ -55,7 +53,9 @@ RECIPES: dict[Kind, Recipe] = {
             max_depth=5, min_samples_leaf=15, monotonic_cst=_RISES_WITH_LEVEL, random_state=seed
         ),
     ),
-    "heat": Recipe("logistic regression", lambda seed: LogisticRegression(C=30, max_iter=1000)),
+    "heat": Recipe(
+        "logistic regression", lambda seed: LogisticRegression(C=30, class_weight="balanced", max_iter=1000)
+    ),
 }
 
 
@@ -106,6 +106,10 @@ def left_out_accuracy(kind: Kind, rows: Rows, seed: int = 0) -> float:
 def train(kind: Kind, examples: Sequence[Examples], bundle: Path, version: int = 1, seed: int = 0) -> Model:
     """Fit the kind's model on `examples` and write it into the bundle."""
     rows = sample(examples, kind, seed)
+    return write(kind, rows, bundle, version, left_out_accuracy(kind, rows, seed), seed)
+
+
+def write(kind: Kind, rows: Rows, bundle: Path, version: int, performance: float, seed: int = 0) -> Model:
     return write_model(
         bundle / f"{kind}.onnx",
         export(fit(kind, rows, seed), rows.features),
@@ -114,5 +118,5 @@ def train(kind: Kind, examples: Sequence[Examples], bundle: Path, version: int =
         version=version,
         description=RECIPES[kind].description,
         input=Input(name=INPUT, shape=[len(FEATURES)], features=list(FEATURES)),
-        performance=round(left_out_accuracy(kind, rows, seed), 3),
+        performance=round(performance, 3),
     )
