@@ -44,17 +44,22 @@ class AgentClient:
     def get(self, path: str) -> Any:
         return self._call("GET", path, None)
 
-    def post(self, path: str, body: Any) -> Any:
-        return self._call("POST", path, orjson.dumps(body))
+    def post(self, path: str, body: Any, timeout: float = TIMEOUT_S) -> Any:
+        """Bytes go as they are, and anything else as JSON."""
+        if isinstance(body, bytes):
+            return self._call("POST", path, body, timeout, "application/octet-stream")
+        return self._call("POST", path, orjson.dumps(body), timeout)
 
-    def _call(self, method: str, path: str, body: bytes | None) -> Any:
-        headers = {"Content-Type": "application/json"}
+    def _call(
+        self, method: str, path: str, body: bytes | None, timeout: float = TIMEOUT_S, form: str = "application/json"
+    ) -> Any:
+        headers = {"Content-Type": form}
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
             with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
                 headers[LOGIN_HEADER] = quote(os.environ.get("SUDO_USER") or getpass.getuser())
         try:
-            with contextlib.closing(self._connect()) as connection:
+            with contextlib.closing(self._connect(timeout)) as connection:
                 connection.request(method, self._parts.path.rstrip("/") + path, body, headers)
                 response = connection.getresponse()
                 answer = orjson.loads(response.read())
@@ -71,11 +76,11 @@ class AgentClient:
         kind = {400: InputError, 404: InputError, 409: RefusedError}.get(response.status, RunError)
         raise kind(reason or f"HTTP {response.status}")
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self, timeout: float) -> http.client.HTTPConnection:
         if self._parts.scheme == "http":
-            return http.client.HTTPConnection(self._parts.netloc, timeout=TIMEOUT_S)
+            return http.client.HTTPConnection(self._parts.netloc, timeout=timeout)
         context = ssl.create_default_context(cafile=self._pinned)
         if self._pinned:
             context.check_hostname = False
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        return http.client.HTTPSConnection(self._parts.netloc, timeout=TIMEOUT_S, context=context)
+        return http.client.HTTPSConnection(self._parts.netloc, timeout=timeout, context=context)

@@ -4,7 +4,6 @@ Acting always needs an operator's bearer token. Viewing needs a token too, unles
 asked directly. Requests made by another site's page are refused, and so are those for a name that is not ours.
 """
 
-import functools
 import ipaddress
 import logging
 from collections.abc import Sequence
@@ -15,9 +14,10 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from edge_agent.access.shared import SharedService
 from edge_agent.access.tokens import LOCAL, LOGIN_HEADER, Holder, ensure_local_token, matches, named_holders, sign
 from edge_agent.errors import InputError
-from edge_agent.runtime.service import Host, Service
+from edge_agent.runtime.service import Host
 from edge_agent.runtime.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -50,12 +50,7 @@ def _hostname(url: str) -> str:
         return ""
 
 
-class Guard(Service):
-    @classmethod
-    @functools.cache
-    def of(cls, host: Host) -> "Guard":
-        return cls(host)
-
+class Guard(SharedService):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.holders: list[Holder] = []

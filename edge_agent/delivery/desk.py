@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Sequence
 
+from edge_agent.access.shared import SharedService
 from edge_agent.delivery.broker_line import BrokerLine
 from edge_agent.delivery.channel_line import ChannelLine
 from edge_agent.delivery.dispatch import Dispatcher, is_redundant
@@ -13,7 +13,7 @@ from edge_agent.delivery.letters import Lane, Letter, Result, Send, is_fault
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
-from edge_agent.runtime.service import Host, Service
+from edge_agent.runtime.service import Host
 from edge_agent.store.incidents import IncidentLog
 from edge_agent.store.memory import SiteMemory
 from edge_agent.store.recorder import Recorder
@@ -27,12 +27,7 @@ def _is_urgent(event: Payload) -> bool:
     return not is_fault(event) and event.get("state") != "normal"
 
 
-class Delivery(Service):
-    @classmethod
-    @functools.cache
-    def of(cls, host: Host) -> "Delivery":
-        return cls(host)
-
+class Delivery(SharedService):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.store = Store(host.site.state_folder, host.report)
@@ -98,19 +93,20 @@ class Delivery(Service):
             self.host.report("channels", f"the old channels stay in use: {error}")
 
     def _take(self, payloads: Sequence[Payload]) -> None:
+        lines = [(line, self._wants[name]) for name, line in self.outbox.lines.items() if name in self._wants]
         try:
             with self.store.transaction():
                 lanes = [self._lane(event) for event in payloads]
                 for event, lane in zip(payloads, lanes, strict=True):
-                    for name, wants in self._wants.items():
-                        if wants(event) and not is_redundant(event, line := self.outbox.lines[name]):
+                    for line, wants in lines:
+                        if wants(event) and not is_redundant(event, line):
                             line.post(event, lane)
-                for event in payloads:
-                    self._dispatcher.dispatch(event, opens_incident=self.incidents.note(event))
                 # A latch or a shelf is saved with its event. A sensor's health can be found again.
                 self._memory.save_soon(event["zone"] for event in payloads if event.get("zone"))
                 alarms = (event for event, lane in zip(payloads, lanes, strict=True) if lane is Lane.ALARM)
                 self._memory.save({event["zone"] for event in alarms if event.get("zone")})
+                for event in payloads:
+                    self._dispatcher.dispatch(event, opens_incident=self.incidents.note(event))
         finally:
             self._alerts.flush()
 

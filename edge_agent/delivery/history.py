@@ -1,7 +1,7 @@
 """Shows incidents, actions and the outbox, through the HTTP API and as metrics."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from edge_agent.access.guard import Guard, json_response, refusal
 from edge_agent.delivery.desk import Delivery
+from edge_agent.delivery.letters import Result
 from edge_agent.delivery.outbox import Line
 from edge_agent.runtime.service import Host, Service
 from edge_agent.store.incidents import delivery
@@ -51,13 +52,14 @@ class History(Service, Collector):
         pending = GaugeMetricFamily("edge_agent_outbox_pending", "Messages that wait.", labels=["channel"])
         oldest = GaugeMetricFamily("edge_agent_outbox_oldest_seconds", "The longest wait.", labels=["channel"])
         results = CounterMetricFamily(
-            "edge_agent_deliveries", "Messages by how they ended, and failed attempts.", labels=["channel", "result"]
+            "edge_agent_deliveries", "Messages by how they ended, and failed attempts.", labels=["channel", "outcome"]
         )
         for name, line in list(self._desk.outbox.lines.items()):
             pending.add_metric([name], len(line))
             oldest.add_metric([name], _oldest_s(line))
-            for result, count in {"delivered": 0, "evicted": 0, "failed": line.failures, **line.results}.items():
-                results.add_metric([name, result], count)
+            results.add_metric([name, "failed"], line.failures)
+            for result in get_args(Result):
+                results.add_metric([name, result], line.results[result])
         yield from (pending, oldest, results)
         waiting = sum(not incident.acknowledged for incident in self._desk.incidents.open.values())
         yield GaugeMetricFamily("edge_agent_unacknowledged_incidents", "Fires that nobody has acknowledged.", waiting)

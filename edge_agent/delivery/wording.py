@@ -19,7 +19,7 @@ _LABELS = {
     "drill": "DRILL, no fire",
     "ack": "Acknowledged",
     "reset": "Reset",
-    "cleared": "Evidence cleared",
+    "cleared": "FIRE still latched",
     "returned": "FIRE evidence is back",
     "shelve": "Shelved",
     "unshelve": "Shelf ended",
@@ -116,7 +116,7 @@ def _why(event: Payload) -> str:
         waited = f"for {duration(event['unacknowledged_s'])}" if "unacknowledged_s" in event else None
         detail = f"({event['detail']})" if event.get("detail") else None
         cause = " ".join(filter(None, (subject, event.get("reason"), detail)))
-        return ", ".join(filter(None, (cause, waited, event.get("cleared") and "evidence now cleared")))
+        return ", ".join(filter(None, (cause, waited)))
     words = (
         event.get("sensor"),
         ", ".join(event.get("kinds") or ()),

@@ -1,7 +1,6 @@
 """Keeps what the engine and the cameras know: latches, shelves, baselines and reliability."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,9 +26,9 @@ class SiteMemory:
     def restore(self) -> list[Event]:
         for sensor, state in self._store.all("cameras"):
             if sensor in self._host.cameras:
-                with contextlib.suppress(InputError):  # a camera learns its scene again by itself
-                    self._host.cameras[sensor].restore(state)
+                self._host.cameras[sensor].restore(state)
         saved = dict(self._store.all("zones"))
+        self._forget_removed_zones()
         if not saved:
             return []
         state = {
@@ -62,6 +61,7 @@ class SiteMemory:
 
     def on_reload(self) -> None:
         self._zones = set(self._host.site.zones)
+        self._forget_removed_zones()
         self.save_soon(self._zones)
 
     async def run(self) -> None:
@@ -83,8 +83,13 @@ class SiteMemory:
             self._save_cameras()
             await asyncio.sleep(SAVE_EVERY_S)
 
+    def _forget_removed_zones(self) -> None:
+        for zone in self._store.keys("zones") - self._zones:
+            self._store.put("zones", zone, None)
+            self.save_soon(self._zones)  # its sensors may have moved to any of them
+
     def _save_cameras(self) -> None:
-        states: dict[str, Any] = dict.fromkeys(dict(self._store.all("cameras")))
+        states: dict[str, Any] = dict.fromkeys(self._store.keys("cameras"))
         states |= {sensor: camera.snapshot() for sensor, camera in self._host.cameras.items()}
         with self._store.transaction():
             for sensor, state in states.items():

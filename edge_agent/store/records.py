@@ -65,6 +65,9 @@ class Store:
         for key, value in list(self._records[collection].items()):
             yield key, orjson.loads(value)
 
+    def keys(self, collection: str) -> set[str]:
+        return set(self._records[collection])
+
     def size(self, collection: str) -> int:
         return sum(map(len, self._records[collection].values()))
 
@@ -86,7 +89,8 @@ class Store:
         if self._transaction is not None:
             yield self._transaction
             return
-        self._transaction = changes = {}
+        changes: Changes = {}
+        self._transaction = changes
         try:
             yield changes
         finally:
