@@ -1,0 +1,80 @@
+"""Times the combiners beside pusion's, in one process, and counts the rows on which they agree.
+
+    PYTHONPATH=. .tools/oracles/bin/python benchmarks/combiners.py
+
+docs/combiners.md says how to make that environment. Times are the least CPU time of several runs.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import time
+import timeit
+
+import numpy as np
+import pusion
+from pusion.core.simple_average_combiner import CRSimpleAverageCombiner
+
+from edge_agent import combiners
+
+pusion.CRSimpleAverageCombiner = CRSimpleAverageCombiner
+
+
+def milliseconds(work):
+    timer = timeit.Timer(work, timer=time.process_time)
+    first = timer.timeit(1)
+    return 1000 * min([first, *timer.repeat(int(min(30, 1.5 / max(first, 1e-3))), 1)])
+
+
+def cases(sources, samples, classes):
+    """(name, pusion's work, our work)."""
+    rng = np.random.default_rng(0)
+    truth = np.eye(classes)[rng.integers(classes, size=samples)]
+    odds = np.exp(rng.normal(size=(sources, samples, classes)) + truth * np.linspace(1, 2, sources)[:, None, None])
+    soft = odds / odds.sum(axis=2, keepdims=True)
+    crisp = np.eye(classes)[soft.argmax(axis=2)]
+    coverage = [[c for c in range(classes) if source % 2 or c != source % classes] for source in range(sources)]
+    parts = [np.ascontiguousarray(output[:, known]) for output, known in zip(soft, coverage, strict=True)]
+
+    def run(kind, decisions, trained=False):
+        def work():
+            combiner = kind()
+            if decisions is parts:
+                combiner.set_coverage(coverage)
+            if trained:
+                combiner.train(decisions, truth)
+            return combiner.combine(decisions)
+
+        return work
+
+    yield "average, against the bare mean", lambda: np.mean(soft, axis=0), run(combiners.SimpleAverageCombiner, soft)
+    for name, theirs, ours, decisions, trained in [
+        ("average", "SimpleAverage", "SimpleAverage", soft, False),
+        ("coverage average", "CRSimpleAverage", "CRSimpleAverage", parts, False),
+        ("majority vote", "MacroMajorityVote", "MajorityVote", crisp, False),
+        ("Borda count", "BordaCount", "BordaCount", soft, False),
+        ("weighted vote, trained", "WeightedVoting", "WeightedVote", crisp, True),
+        ("naive Bayes, trained", "NaiveBayes", "NaiveBayes", crisp, True),
+        ("decision templates, trained", "DecisionTemplates", "DecisionTemplates", soft, True),
+    ]:
+        kinds = getattr(pusion, f"{theirs}Combiner"), getattr(combiners, f"{ours}Combiner")
+        yield name, *(run(kind, decisions, trained) for kind in kinds)
+    # pusion's is another method, and takes minutes, so it gets a hundredth of the rows and its time is scaled.
+    few, theirs = samples // 100, pusion.DempsterShaferCombiner()
+    theirs.train(soft[:, :few], truth[:few])
+    yield (
+        "Dempster-Shafer (×100)",
+        lambda: theirs.combine(soft[:, :few]),
+        run(combiners.DempsterShaferCombiner, soft, True),
+    )
+
+
+for shape in (5, 100_000, 2), (5, 20_000, 10):
+    print(f"\n{shape!s:32}pusion ms   ours ms  speed-up  agree where pusion gives one class")
+    for name, theirs, ours in cases(*shape):
+        expected, scale = theirs(), 100 if "×100" in name else 1
+        decided = (expected == 1).sum(axis=1) == 1
+        agree = f"{(ours() == expected)[decided].all(axis=1).mean():.2%}" if scale == 1 and decided.any() else ""
+        slow, quick = scale * milliseconds(theirs), milliseconds(ours)
+        print(f"{name:32}{slow:9.2f} {quick:9.2f} {slow / quick:8.1f}×  {agree}")

@@ -1,0 +1,99 @@
+"""Turns what the user names, one CSV table or labelled recordings, into a Table."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edge_agent.analysis.table import Table, listed
+from edge_agent.errors import InputError
+from edge_agent.ingest import table as csv_table
+
+if TYPE_CHECKING:
+    from edge_agent.analysis.recordings import Recordings
+
+MAX_CELLS = 50_000_000
+MAX_COLUMNS = 20_000
+MAX_SENSORS = 500
+MAX_CLASSES = 200
+MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
+
+
+def load(paths: Sequence[Path], zone: str | None = None) -> tuple[Table, "Recordings | None"]:
+    if all(path.is_dir() for path in paths):
+        from edge_agent.analysis.recordings import Recordings  # brings in the engine, which a table need not pay for
+
+        recordings = Recordings.load(paths, zone)
+        return recordings.table(), recordings
+    if len(paths) > 1:
+        raise InputError("give one table, or any number of folders of labelled recordings")
+    if zone:
+        raise InputError("--zone chooses among the zones of recordings, and a table has none")
+    return read_table(paths[0]), None
+
+
+def read_table(path: Path) -> Table:
+    """A CSV file with `label`, optionally `group`, and columns named <sensor>.<feature>. Raises InputError."""
+    with csv_table.open_table(path, ["label"], "a `label` column, and columns named <sensor>.<feature>") as source:
+        numeric = _feature_columns(source)
+        label_at, group_at = source.keys.index("label"), source.keys.index("group") if "group" in source.keys else None
+        values, labels, groups, unlabelled = array("d"), [], [], 0
+        for row in source:
+            if not row[label_at].strip():
+                unlabelled += 1
+                continue
+            labels.append(row[label_at])
+            if group_at is not None:
+                groups.append(row[group_at])
+            values.extend(_numbers(source, row, numeric))
+            if len(values) > MAX_CELLS:
+                raise source.error(f"a table may hold at most {MAX_CELLS:,} values: keep a sample of its rows")
+    if not labels:
+        raise InputError(f"{path}: too few rows: there is none with a label")
+    named_groups = _spelled_alike(groups)
+    if any(named_groups) and not all(named_groups):
+        raise InputError(f"{path}: {named_groups.count('')} rows have no group: give every row one, or none")
+    sensors, _, features = zip(*(source.header[index].rpartition(".") for index in numeric), strict=True)
+    columns = [f"{sensor}.{feature.strip()}" for sensor, feature in zip(_spelled_alike(sensors), features, strict=True)]
+    grid = np.frombuffer(values).reshape(len(labels), -1)
+    table = Table.of(grid, columns, _spelled_alike(labels), named_groups if any(named_groups) else None)
+    if len(table.classes) > MAX_CLASSES:
+        raise InputError(f"{path}: {len(table.classes)} different labels, over {MAX_CLASSES}: a label names a class")
+    if len(table.sensors) > MAX_SENSORS:
+        raise InputError(f"{path}: {len(table.sensors)} sensors, over {MAX_SENSORS}: evaluate one zone at a time")
+    used = {*numeric, label_at, group_at}
+    if others := [name for index, name in enumerate(source.header) if name and index not in used]:
+        table = table.noting(f"Left out, as they are not named <sensor>.<feature>: {listed(others)}.")
+    return table.noting(f"Left out {unlabelled} rows that have no label.") if unlabelled else table
+
+
+def _feature_columns(source: csv_table.Table) -> list[int]:
+    numeric = [index for index, name in enumerate(source.header) if all(map(str.strip, name.rpartition(".")))]
+    if not numeric:
+        raise source.error(
+            f"no column is named <sensor>.<feature>, like smoke.level. There are: {listed(source.header)}"
+        )
+    if len(numeric) > MAX_COLUMNS:
+        raise source.error(f"a table may have at most {MAX_COLUMNS:,} feature columns")
+    return numeric
+
+
+def _numbers(source: csv_table.Table, row: list[str], columns: list[int]) -> list[float]:
+    if source.plain_numbers:
+        try:
+            return [float(row[index]) for index in columns]
+        except ValueError:
+            pass
+    return [
+        math.nan if row[index].strip().lower() in MISSING else source.number(row[index], source.header[index])
+        for index in columns
+    ]
+
+
+def _spelled_alike(names: Sequence[str]) -> list[str]:
+    """Names that differ only in letter case or padding take their first spelling."""
+    first: dict[str, str] = {}
+    return [first.setdefault(csv_table.column_key(name), name.strip()) for name in names]

@@ -1,0 +1,69 @@
+"""The HTML report of `edge-agent sensors`."""
+
+from pathlib import Path
+
+from edge_agent.analysis.noise import NOISES
+from edge_agent.analysis.sensors import CLEAN, Evaluation
+from edge_agent.reports import COLOURS, Report, drawing
+from edge_agent.reports.plots import shorten
+
+MAX_PLOTTED = 2 * len(COLOURS)
+MAX_BARS = 40
+
+
+def write_report(path: Path, source: str, found: Evaluation, answer: str) -> None:
+    report = Report("Which sensors matter", source)
+    report.note(answer)
+    report.facts(
+        {
+            "Sensors": str(len(found.contribution)),
+            "Balanced accuracy": f"{found.accuracy:.1%}",
+            "Could be removed": str(len(found.removable)),
+            "Accuracy without those": f"{found.accuracy_without:.1%}",
+        }
+    )
+    if found.notes:
+        report.bullets(found.notes)
+    report.heading("Contribution")
+    shown = list(found.contribution)[:MAX_BARS]
+    report.bars(
+        shown,
+        [found.contribution[sensor] for sensor in shown],
+        f"Each sensor's learned weight, with its standard deviation over {found.seeds} seeds.",
+        errors=[found.spread[sensor] for sensor in shown],
+        axis="share",
+        value_format="{:.1%}",
+    )
+    ranked = [sensor for sensor in found.contribution if sensor in found.alone]
+    report.heading("Each sensor alone")
+    report.table(
+        ["Sensor", *(name.replace("_", " ").capitalize() for name in (CLEAN, *NOISES)), "CWF noise factor", "Best θ"],
+        [
+            [sensor, *(f"{a:.1%}" for a in one.accuracy.values()), one.factors["noise"], one.curves[CLEAN].theta]
+            for sensor, one in ((sensor, found.alone[sensor]) for sensor in ranked)
+        ],
+        "Balanced accuracy on left-out rows, without noise and under each kind.",
+    )
+    report.heading("The reject option")
+    report.text(
+        "A row is rejected when its relative margin is under θ, which runs from 0 to 0.8 along each curve. A true "
+        "reject would have been a wrong answer, and a wrong reject a right one. Each row counts once per repeat."
+    )
+    for condition in (CLEAN, *NOISES):
+        _curves(report, found, ranked[:MAX_PLOTTED], condition)
+    report.write(path)
+
+
+def _curves(report: Report, found: Evaluation, sensors: list[str], condition: str) -> None:
+    with drawing(3.4) as figure:
+        rejects, accuracy = figure.subplots(1, 2)
+        for number, sensor in enumerate(sensors):
+            curve, dashes = found.alone[sensor].curves[condition], "--" if number >= len(COLOURS) else "-"
+            rejects.plot(curve.true_rejects, curve.wrong_rejects, dashes)
+            accuracy.plot(1 - curve.kept, curve.accuracy, dashes)
+        rejects.set(xlabel="true rejects", ylabel="wrong rejects")
+        accuracy.set(xlabel="share of rows rejected", ylabel="accuracy on the rest")
+        figure.legend(rejects.lines, [shorten(sensor) for sensor in sensors], loc="outside right center")
+        which = f" The {len(sensors)} sensors with the largest shares." if len(sensors) < len(found.alone) else ""
+        noise = "Without noise." if condition == CLEAN else f"Under {condition.replace('_', ' ')} noise."
+        report.figure(figure, noise + which)
