@@ -1,0 +1,74 @@
+// Pieces that several pages show.
+
+import { acknowledge, reset } from "./actions.js";
+import { h, icon } from "./dom.js";
+import { KINDS, STATES, amount, clock, count, duration, percent, plain, shelfText, traced } from "./words.js";
+
+export const link = (page, id) => `#/${page}/${encodeURIComponent(id)}`;
+
+export const badge = (tone, text, symbol = tone) => h(`span.badge.${tone}`, {}, icon(symbol), text);
+
+export function healthBadge(sensor) {
+  if (sensor.health === "faulty") return badge("faulty", `Faulty${sensor.reason ? `: ${plain(sensor.reason)}` : ""}`);
+  if (sensor.suppressed) return badge("paused", { shelved: "Shelved", permit: "Under permit", test: "In test" }[sensor.suppressed]);
+  if (sensor.health === "warming") return badge("paused", "Warming up", "stale");
+  if (sensor.age === null) return badge("paused", "No reading yet", "stale");
+  return badge("normal", "Healthy");
+}
+
+export function frame(sensor, status) {
+  // A new address each second, so that the browser asks again.
+  const query = new URLSearchParams({ sensor, at: status.time.slice(0, 19) });
+  return h("img.frame", { src: `api/frame?${query}`, alt: `Latest frame from ${sensor}`, "data-key": sensor });
+}
+
+export function table(headings, rows) {
+  const cells = (row) => row.map((cell, n) => h("td", { "data-label": headings[n] }, h("span", {}, cell)));
+  return h("table", {},
+    h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)))),
+    h("tbody", {}, rows.map((row) => h("tr", {}, cells(row)))));
+}
+
+/** What weakens a zone's watch. */
+export function caveats(zone, withShelves = true) {
+  const more = zone.faulty_count - zone.faulty.length;
+  const items = [
+    ...zone.faulty.map((sensor) => h("li.faulty", {}, icon("faulty"), `${sensor.sensor} is faulty: ${plain(sensor.reason)}`)),
+    more > 0 && h("li.faulty", {}, icon("faulty"), `and ${count(more, "more sensor")}`),
+    zone.unheard_count > 0 && h("li", {}, icon("stale"), `${zone.unheard_count} of ${count(zone.sensor_count, "sensor")} not heard from yet`),
+    ...(withShelves ? zone.shelves : []).map((shelf) => h("li", {}, icon("paused"), shelfText(shelf))),
+  ].filter(Boolean);
+  return items.length > 0 && h("ul.caveats", {}, items);
+}
+
+function witness(sensor) {
+  const seen = sensor.measure === "score" ? "sure of fire" : sensor.measure === "binary" ? "" : `level ${amount(sensor, sensor.alarm_at)}`;
+  return h("li", { title: sensor.sensor },
+    h("span.kind", {}, KINDS[sensor.kind]), h("b", {}, amount(sensor, traced(sensor))), h("small", {}, seen));
+}
+
+function fireButtons(zone) {
+  return [
+    zone.acknowledged ? h("span.done", {}, icon("normal"), "Acknowledged")
+      : h("button.primary", { onclick: () => acknowledge(zone), "aria-label": `Acknowledge the fire in ${zone.zone}` }, "Acknowledge"),
+    zone.cleared && h("button.reset", { onclick: () => reset(zone) }, "Reset…"),
+  ];
+}
+
+/** Where, why, how sure and since when. `alone` is for the zone's own page. */
+export function zoneCard(zone, status, alone = false) {
+  const lasted = duration((Date.parse(status.time) - Date.parse(zone.since)) / 1000);
+  const trouble = zone.state !== "normal";
+  const buttons = [zone.incident && fireButtons(zone), !alone && h("a.button", { href: link("zone", zone.zone) }, "Details"),
+    alone && zone.incident && h("a.button", { href: link("incident", zone.incident) }, "Incident")].filter(Boolean);
+  return h(`article.card.${zone.state}`, { "data-key": zone.zone },
+    h("div.story", {},
+      h("p.state", {}, icon(zone.state), h("strong", {}, STATES[zone.state]), h("span.since", {}, `for ${lasted}, since ${clock(zone.since)}`)),
+      h(alone ? "h1" : "h2", {}, zone.zone),
+      h("p.reason", {}, zone.reason, trouble && zone.state !== "blind" && h("span.belief", {}, ` · belief ${percent(zone.belief)}`)),
+      zone.cleared && h("p.cleared", {}, "The evidence has cleared. The alarm stays until someone resets it."),
+      trouble && zone.alarmed.length > 0 && h("ul.witnesses", { "aria-label": "Evidence" }, zone.alarmed.map(witness)),
+      caveats(zone, !alone),
+      buttons.length > 0 && h("div.buttons", {}, buttons)),
+    !alone && zone.camera && zone.state !== "blind" && frame(zone.camera, status));
+}

@@ -1,0 +1,89 @@
+// One zone: its belief over time, its cameras and each sensor's trace.
+
+import { drill, endShelf, permit, refresh, shelve } from "./actions.js";
+import { call } from "./api.js";
+import { chart } from "./chart.js";
+import { h, icon } from "./dom.js";
+import { badge, frame, healthBadge, zoneCard } from "./parts.js";
+import { KINDS, amount, duration, percent, plain, shelfText, traced } from "./words.js";
+
+const SPANS_S = [60, 300, 1800];
+const PAGE = 24;
+const shown = { id: null, seconds: null, offset: 0 };
+
+function change(values) {
+  Object.assign(shown, values);
+  refresh();
+}
+
+const fact = (name, value) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+
+// The demo's fires take seconds, and real ones take minutes.
+const span = (status) => shown.seconds ?? (status.demo ? SPANS_S[0] : SPANS_S.at(-1));
+
+function beliefPanel(zone, time) {
+  const { belief, plausibility } = zone.history;
+  const pick = (seconds) => h("button", { "aria-pressed": String(seconds === time.seconds), onclick: () => change({ seconds }) }, seconds === 60 ? "1 min" : duration(seconds));
+  return h(`section.panel.belief-panel.${zone.state}`, {},
+    h("header", {}, h("h2", {}, "Belief in fire"), h("div.segments", { role: "group", "aria-label": "Span of time" }, SPANS_S.map(pick))),
+    h("dl.facts", {}, fact([h("i.key-trace"), "Belief"], percent(zone.belief)), fact([h("i.key-band"), "Plausibility"], percent(zone.plausibility)),
+      fact("Conflict", percent(zone.conflict)), fact("Verdict", plain(zone.verdict))),
+    chart({
+      ...time, label: "Belief and plausibility over time", low: 0, high: 1,
+      values: [...belief, zone.belief], upper: [...plausibility, zone.plausibility],
+      level: { value: zone.fire_belief, label: `fire verdict at ${percent(zone.fire_belief)}` },
+    }));
+}
+
+function sensorPanel(sensor, time) {
+  const values = [...sensor.trace, sensor.weight || sensor.suppressed ? traced(sensor) : null];
+  const ends = sensor.measure === "value" ? [sensor.baseline, sensor.alarm_at] : [0, 1];
+  const all = [...values, ...ends].filter((value) => value != null);
+  const level = { value: sensor.alarm_at, label: sensor.measure === "binary" ? "alarm" : `level ${amount(sensor, sensor.alarm_at)}` };
+  const past = sensor.past_level && !sensor.suppressed;
+  return h(`section.panel.sensor${past ? ".past" : ""}`, { "data-key": sensor.sensor, "aria-label": sensor.sensor },
+    h("header", {}, h("div", {}, h("h3", {}, KINDS[sensor.kind]), h("span.quiet", {}, sensor.sensor)), h("b.value", {}, amount(sensor, traced(sensor)))),
+    h("p.tally", {}, healthBadge(sensor), past && badge("warning", "Past its level"),
+      sensor.age !== null && sensor.age >= 10 && h("span.quiet", {}, `heard ${duration(sensor.age)} ago`)),
+    chart({ ...time, label: `${sensor.sensor} against its level`, values, low: Math.min(...all), high: Math.max(...all), level }),
+    h("footer", {},
+      h("dl.facts", {}, fact("p(fire)", percent(sensor.p_fire)), fact("Weight", sensor.weight.toFixed(2)), fact("Share", percent(sensor.share))),
+      sensor.suppressed !== "shelved" && h("button.small", { onclick: () => shelve({ sensor: sensor.sensor }), "aria-label": `Shelve ${sensor.sensor}` }, "Shelve…")));
+}
+
+function pager(zone) {
+  const last = Math.min(shown.offset + PAGE, zone.sensor_count);
+  return zone.sensor_count > PAGE && h("p.more", {},
+    h("button", { disabled: shown.offset === 0, onclick: () => change({ offset: shown.offset - PAGE }) }, "Previous"),
+    h("span.quiet", {}, `Sensors ${shown.offset + 1} to ${last} of ${zone.sensor_count}, worst first`),
+    h("button", { disabled: last === zone.sensor_count, onclick: () => change({ offset: last }) }, "Next"));
+}
+
+export const zonePage = {
+  load({ id, status, signal }) {
+    if (id !== shown.id) Object.assign(shown, { id, offset: 0 });
+    return call("GET", "zone", { query: { id, offset: shown.offset, limit: PAGE, seconds: span(status) }, signal });
+  },
+
+  view({ status, data: zone }) {
+    const time = { ages: [...zone.history.ages, 0], seconds: span(status) };
+    const cameras = zone.sensors.filter((sensor) => sensor.has_frame);
+    return [
+      h("div.toolbar", {}, h("a.back", { href: "#/" }, icon("back"), "All zones"),
+        h("div.buttons", {},
+          h("button.small", { onclick: () => shelve({ zone: zone.zone }) }, "Shelve zone…"),
+          h("button.small", { onclick: () => permit(zone) }, "Hot work…"),
+          h("button.small", { onclick: () => drill(zone) }, "Drill…"))),
+      zoneCard(zone, status, true),
+      zone.shelves.map((shelf) => h("p.shelf", { "data-key": `shelf ${shelf.sensor} ${shelf.kinds.length > 0}` }, icon("paused"), h("span", {}, shelfText(shelf)),
+        h("button.small", { onclick: () => endShelf(zone.zone, shelf) }, "End now"))),
+      h("div.watch", {},
+        cameras.length > 0 && h("div.cameras", {}, cameras.map((sensor) =>
+          h("figure.panel", { "data-key": sensor.sensor }, frame(sensor.sensor, status),
+            h("figcaption", {}, h("b", {}, KINDS[sensor.kind]), h("span.quiet", {}, `${sensor.sensor} · ${duration(sensor.age)} ago`))))),
+        beliefPanel(zone, time)),
+      h("div.sensors", {}, zone.sensors.map((sensor) => sensorPanel(sensor, time))),
+      pager(zone),
+    ];
+  },
+};

@@ -1,0 +1,1 @@
+"""A simulated plant around the real daemon."""
