@@ -12,6 +12,7 @@ from edge_agent.cli.options import echo_json, json_option, site_option
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import load_site
 from edge_agent.errors import InputError
+from edge_agent.fleet.store import installed_bundles
 from edge_agent.inference.bundle import load_models
 from edge_agent.readings import KINDS
 from edge_agent.runtime.credentials import broker_login, broker_tls, listener_tls
@@ -31,7 +32,7 @@ def command(site_path: Path, as_json: bool) -> None:
     listener_tls(site.http)
     models = [
         {"model": key, "version": model.manifest.version, "description": model.manifest.description, "path": model.name}
-        for key, model in load_models(site).items()
+        for key, model in load_models(site, installed_bundles(site)).items()
     ]
     zones = [_zone(name, sensors) for name, sensors in site.zones.items()]
     if as_json:

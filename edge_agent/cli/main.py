@@ -36,6 +36,7 @@ COMMANDS = {
 EXTRAS = {
     **dict.fromkeys(("jinja2", "joblib", "matplotlib", "onnx", "scipy", "skl2onnx", "sklearn"), "train"),
     **dict.fromkeys(("alembic", "psycopg", "sqlalchemy"), "hub"),
+    **dict.fromkeys(("huggingface_hub", "safetensors", "torch"), "backbones"),
     "av": "rtsp",
 }
 

@@ -8,6 +8,7 @@ import click
 from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option, site_option
 from edge_agent.config.site import load_site
 from edge_agent.events import ActionEvent, Event, IncidentEvent, SensorEvent, ZoneEvent
+from edge_agent.fleet.store import installed_bundles
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.recording import Recording
 from edge_agent.replay import Replay
@@ -23,7 +24,7 @@ EVIDENCE_SHOWN = 4
 def command(site_path: Path, recording_path: Path, as_json: bool) -> None:
     """Run a recording through the engine on recorded time, and print a timeline. Sends and stores nothing."""
     site = load_site(site_path)
-    recording, replay = Recording(recording_path, site), Replay(site, load_models(site))
+    recording, replay = Recording(recording_path, site), Replay(site, load_models(site, installed_bundles(site)))
     width = max(map(len, site.zones), default=0)
     for event in replay.run(recording):
         if as_json:

@@ -27,7 +27,7 @@ def save_zone(zone: Zone, shelves: Shelves, journal: Journal, now: float) -> dic
         "sensors": {
             channel.sensor.id: {
                 "meaning": _meaning(channel.sensor),
-                "health": [channel.monitor.condition.health, channel.monitor.condition.fault],
+                "told": {name: getattr(channel.monitor.condition, name) for name in ("health", "fault", "suppressed")},
                 "monitor": channel.monitor.save(now),
                 "source": channel.source.save(now),
                 "event": latest(("sensor", channel.sensor.id)) if channel.monitor.reliability.failures else None,
@@ -59,7 +59,7 @@ def load_shelves(
 def load_channel(channel: Channel, state: dict[str, Any], journal: Journal, then: float, downtime: float) -> None:
     monitor, sensor = channel.monitor, channel.sensor
     # What people were last told, so that only a change is announced.
-    monitor.condition = channel.witness.condition = Condition(*state["health"])
+    monitor.condition = channel.witness.condition = Condition(**state["told"])
     if event := state["event"]:
         journal.latest["sensor", sensor.id] = SensorEvent(**(event | {"t": then + event["t"], "zone": sensor.zone}))
     if state["meaning"] != _meaning(sensor):
@@ -67,8 +67,9 @@ def load_channel(channel: Channel, state: dict[str, Any], journal: Journal, then
         return
     monitor.load(state["monitor"], then)
     channel.source.load(state["source"], then)
-    # A latched fire keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
-    monitor.resume(downtime, keep_value=channel.alarm.incident is not None)
+    if downtime:
+        # A latched fire keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
+        monitor.resume(then + downtime, downtime, keep_value=channel.alarm.incident is not None)
 
 
 def _meaning(sensor: Sensor) -> list[Any]:

@@ -4,6 +4,7 @@ from edge_agent.saved import LONG_AGO, NEVER, Saved
 
 WINDOW_S = 180.0
 MIN_EPISODE_S = 150.0
+RECHECK_S = 5.0
 SLOT_S = 1.0  # spans closer than this are joined, which bounds the memory of a fast sensor
 
 
@@ -11,7 +12,7 @@ class Exceedance(Saved):
     """An episode starts when the level is passed, and ends a window after it was last past."""
 
     KEPT = ("past", "streak", "readings", "past_readings", "spans")
-    TIMES = ("started", "last_past")
+    TIMES = ("started", "last_past", "recheck_at")
     __slots__ = (*KEPT, *TIMES, "hold")
 
     def __init__(self, period: float | None) -> None:
@@ -21,6 +22,7 @@ class Exceedance(Saved):
         self.readings = self.past_readings = 0  # in this episode
         self.spans: list[list[float]] = []  # [end, seconds past], counted from the episode's start
         self.started = self.last_past = LONG_AGO
+        self.recheck_at = NEVER  # a value that is held until it changes brings no reading to count its time by
 
     @property
     def share(self) -> float:
@@ -29,7 +31,7 @@ class Exceedance(Saved):
 
     def update(self, time: float, past: bool) -> None:
         self.streak = self.streak + 1 if past == self.past else 1
-        self.extend(time)
+        self._extend(time)
         if not self.past and time - self.last_past > WINDOW_S:
             self.end()
         if past and not self.readings:
@@ -40,21 +42,32 @@ class Exceedance(Saved):
         if past:
             self.last_past = time
         self.past = past
+        self._plan_recheck(time)
 
-    def extend(self, time: float) -> None:
+    def recheck(self, time: float) -> None:
+        if time >= self.recheck_at:
+            self._extend(time)
+            self._plan_recheck(time)
+
+    def _plan_recheck(self, time: float) -> None:
+        waits = self.past and self.hold == NEVER and not self.persists
+        self.recheck_at = max(self.started + MIN_EPISODE_S, time + RECHECK_S) if waits else NEVER
+
+    def _extend(self, time: float) -> None:
         """Count the time since the last reading, if that was past the level."""
         if not self.past:
             return
         end, seconds = time - self.started, min(time - self.last_past, self.hold)
         self.last_past = time
-        if self.spans and end // SLOT_S == self.spans[-1][0] // SLOT_S:
+        if self.spans and end // RECHECK_S = 5.0
+SLOT_S == self.spans[-1][0] // SLOT_S:
             seconds += self.spans.pop()[1]
         self.spans.append([end, seconds])
         while self.spans[0][0] < end - WINDOW_S:
             del self.spans[0]
 
     def end(self) -> None:
-        self.past = False
+        self.past, self.recheck_at = False, NEVER
         self.readings = self.past_readings = 0
         self.spans = []
 

@@ -6,7 +6,7 @@ from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
 from edge_agent.events import Fault, Health, Suppression
 from edge_agent.health.condition import Condition
-from edge_agent.health.exceedance import MIN_EPISODE_S, Exceedance
+from edge_agent.health.exceedance import WINDOW_S, Exceedance
 from edge_agent.health.reliability import Reliability
 from edge_agent.readings import Flag
 from edge_agent.saved import LONG_AGO, NEVER, Saved
@@ -25,11 +25,11 @@ SELF_DECIDING = ("smoke", "heat")  # a binary detector of these kinds has made i
 STRIKES = 3  # bad readings, each good one cancelling half of one, that make a fault
 SUPPLY_MARGIN = 1.05
 TEST_LIMIT_S = 120.0  # bridges cache the test flag, so it cannot be believed for long
+TEST_END_S = 2.0
 WARMING_LIMIT_S = 1800.0
 REPLAY_GUARD_S = 86400.0  # after a reset, a cached alarm is taken for the old one for this long
 SHARE_WINDOW_S = 300.0
 REPEAT_STREAK, OFTEN = 4, 0.3  # readings in a row that start a repeat warning, and the share that keeps it up
-RECHECK_S = 5.0
 
 
 class Group:
@@ -51,16 +51,11 @@ class Monitor(Saved):
         "risen", "shared", "warning", "has_warned", "seen_below", "seen_rising",
     )  # fmt: skip
     TIMES: ClassVar[tuple[str, ...]] = (
-        "heard",
-        "climbed",
-        "test_until",
-        "warming_since",
-        "warm_until",
-        "guarded_until",
-    )
+        "started", "heard", "climbed", "test_until", "warming_since", "warm_until", "guarded_until",
+    )  # fmt: skip
     __slots__ = (
         *KEPT, *TIMES, "armed", "condition", "exceedance", "group", "inhibited", "period",
-        "reliability", "sensor", "settled", "silence_limit", "started",
+        "reliability", "sensor", "settled", "silence_limit",
     )  # fmt: skip
 
     def __init__(self, sensor: Sensor, fusion: Fusion, group: Group, now: float) -> None:
@@ -134,7 +129,8 @@ class Monitor(Saved):
                 self.warming_since = now if raised else NEVER
                 self._lose_value()
             case "test", raised:
-                self.test_until = now + TEST_LIMIT_S if raised else LONG_AGO
+                # The flag drops before the value that came with it, and the test's alarm must not show in between.
+                self.test_until = now + TEST_LIMIT_S if raised else min(self.test_until, now + TEST_END_S)
             case "low_battery", True:
                 self.faults.setdefault("low_supply", "the device reports a low battery")
             case "low_battery", False if not self.supply_strikes:
@@ -145,9 +141,7 @@ class Monitor(Saved):
         times = [self.test_until, self.warm_until, self.warming_since + WARMING_LIMIT_S]
         if "silent" not in self.faults:
             times.append(max(self.heard, self.started) + self.silence_limit)
-        if self.period is None and self.exceedance.past and not self.exceedance.persists:
-            times.append(max(self.exceedance.started + MIN_EPISODE_S, self.exceedance.last_past + RECHECK_S))
-        return min((time for time in times if time > now), default=NEVER)
+        return min([time for time in times if time > now] + [max(self.exceedance.recheck_at, now)])
 
     def wake(self, now: float) -> bool:
         """A deadline has come. Returns whether anything may have changed."""
@@ -155,8 +149,7 @@ class Monitor(Saved):
             self.faults.setdefault("silent", f"no reading for {self.silence_limit:g} s")
             self._lose_value()
             return True
-        if self.period is None:
-            self.exceedance.extend(now)
+        self.exceedance.recheck(now)
         return not self.settled
 
     def note_reset(self, now: float) -> None:
@@ -220,14 +213,12 @@ class Monitor(Saved):
         if self.risen:
             self.group.risen[self] = None
 
-    def resume(self, downtime: float, keep_value: bool) -> None:
+    def resume(self, now: float, downtime: float, keep_value: bool) -> None:
         """After a time in which nobody listened."""
-        if not downtime:
-            # A reload gives a sensor that has been heard no fresh grace.
-            self.started = self.heard if self.heard > LONG_AGO else self.started
-            return
+        self.started = now
         self.seen_below = self.seen_rising = False
-        if downtime > self.silence_limit and not keep_value:
+        is_stale = downtime > self.silence_limit or (self.exceedance.past and downtime > WINDOW_S)
+        if is_stale and not keep_value:
             self._lose_value()
 
     def _accept(self, now: float, value: float | None, past: bool, cached: bool) -> None:
@@ -239,6 +230,8 @@ class Monitor(Saved):
             self.strikes = 0 if self.period is None else self.strikes - 0.5
             if self.strikes <= STRIKES - 1:
                 self.faults.pop("invalid", None)
+        if not self.flags.get("test"):
+            self.test_until = LONG_AGO
         if not cached and "offline" in self.faults:
             self.flag(now, Flag("offline", raised=False))
         if not past:

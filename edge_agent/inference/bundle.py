@@ -10,7 +10,7 @@ from edge_agent.config.site import Site
 from edge_agent.errors import InputError
 from edge_agent.inference.features import FEATURES
 from edge_agent.inference.model import CPU, Model
-from edge_agent.readings import KINDS, SCALAR_KINDS
+from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS
 
 # By `Sensor.model_key`: a kind, or the path of a sensor's or a zone's own model.
 Models: TypeAlias = Mapping[str, Model]
@@ -38,6 +38,13 @@ def load_model(path: Path, kind: str, providers: Sequence[str] = CPU) -> Model:
     schema = model.manifest.input
     if kind in SCALAR_KINDS and (schema.features, schema.shape) != (list(FEATURES), [len(FEATURES)]):
         raise InputError(f"model {path} refused: it takes the features {schema.features}, not {list(FEATURES)}")
+    if kind in CAMERA_KINDS:
+        from edge_agent.vision.inputs import CHANNELS  # scalar-only sites never load Pillow
+
+        if (schema.dtype, schema.features) != ("uint8", CHANNELS[kind]) or not {"embedding", "heat"} <= model.outputs:
+            raise InputError(
+                f"model {path} refused: it must take uint8 {CHANNELS[kind]} and give embedding and heat too"
+            )
     return model
 
 

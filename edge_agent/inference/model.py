@@ -79,6 +79,10 @@ class Model:
             raise InputError(f"model {path} refused: bad manifest: {'; '.join(explain(error))}") from None
         return cls(onnx, manifest, str(path), providers)
 
+    @property
+    def outputs(self) -> set[str]:
+        return {output.name for output in self._session.get_outputs()}
+
     def run(self, batch: NDArray[Any], outputs: Sequence[str]) -> list[NDArray[Any]]:
         results: list[NDArray[Any]] = self._session.run(outputs, {self.manifest.input.name: batch})
         return results

@@ -1,0 +1,157 @@
+import random
+
+import pytest
+from support.rooms import Room, analog, binary, camera, ramp
+
+from edge_agent.readings import Alive, Flag, FrameScore, Invalid, Supply
+
+HOUR = 3600
+
+
+def spikes(t):
+    return 2.5 * (t % 200 == 0)
+
+
+def noise():
+    rng = random.Random(1)
+    return lambda t: rng.gauss(0, 0.8)
+
+
+@pytest.mark.parametrize("sensor", ["smoke", "gas", "flame", "heat"])
+@pytest.mark.parametrize(
+    ("fault", "course", "seconds"),
+    [
+        ("stuck", 2.0, HOUR),
+        ("stuck", 0.0, HOUR),
+        ("spikes", spikes, HOUR),
+        ("noise", noise, HOUR),
+        ("drift", ramp(1.5, 8 * HOUR), 8 * HOUR),
+        ("silent", None, HOUR),
+        ("invalid", Invalid("not a number"), HOUR),
+    ],
+    ids=["stuck high", "stuck low", "spikes", "noise", "drift", "silent", "invalid"],
+)
+def test_a_fault_is_named_is_no_fire_and_ends(sensor, fault, course, seconds):
+    room = Room(sensor, "gas-2").run(HOUR / 4)
+    room.run(seconds, {sensor: noise() if course is noise else course}, exact=[sensor] * (fault == "stuck"), step=10)
+    assert (room.status(sensor).reason, room.faults("gas-2")) == (fault, [])
+    assert room.status(sensor).weight <= 0.5
+    assert room.states.count("warning") <= 4
+    assert "fire" not in room.states
+    assert (room.run(2 * HOUR, step=10).status(sensor).health, room.state) == ("ok", "normal")
+
+
+def test_a_sensor_that_always_says_the_same_is_not_stuck():
+    assert Room("smoke").run(6 * HOUR, exact=["smoke"]).faults() == []
+
+
+def test_a_faulty_sensor_never_confirms_a_fire():
+    room = Room().run(600).run(900, {"heat": 2}, exact=["heat"])
+    assert "fire" not in room.run(60, {"heat": 2, "smoke": 1.2}, exact=["heat"]).states
+
+
+def test_the_others_still_find_a_fire_beside_a_faulty_sensor():
+    room = Room().run(600).run(900, {"heat": noise()})
+    assert room.run(200, {"heat": noise(), "smoke": ramp(0.8, 100), "gas": ramp(0.8, 100)}).state == "fire"
+
+
+def test_saturation_after_a_rise_stays_evidence():
+    room = Room(analog("smoke", range=[-1, 2]), "gas").run(600).run(HOUR, {"smoke": ramp(5, 200)})
+    assert (room.state, room.faults(), room.status("smoke").value) == ("fire", [], 2)
+
+
+def test_a_step_taken_for_a_fault_is_a_fire_once_another_sensor_follows():
+    room = Room().run(600).run(120, {"smoke": 3}, exact=["smoke"])
+    assert (room.state, room.faults()) == ("warning", ["stuck"])
+    room.run(5, {"smoke": 3, "heat": 3}, exact=["smoke", "heat"])
+    assert (room.state, room.status("smoke").health) == ("fire", "ok")
+
+
+def test_a_lone_jump_beyond_the_range_warns_and_a_shared_one_is_a_fire():
+    room = Room(analog("smoke", range=[-1, 2]), analog("heat", range=[-1, 2])).run(600).run(200, {"smoke": 99})
+    assert (room.states, room.status("smoke").reason) == (["warning"], "out_of_range")
+    assert room.run(5, {"smoke": 99, "heat": 99}).state == "fire"
+
+
+def test_a_value_beyond_the_range_on_the_safe_side_is_ignorance():
+    room = Room(analog("smoke", range=[-1, 2])).run(60).run(5, {"smoke": -99}).run(60)
+    assert room.events == []
+    assert (room.run(30, {"smoke": -99}).faults(), room.state) == (["out_of_range"], "blind")
+    assert room.run(10).state == "normal"
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds"),
+    [(spikes, HOUR), (noise(), HOUR), (ramp(0.7, 4 * HOUR), 4 * HOUR)],
+    ids=["spikes", "noise", "drift"],
+)
+def test_a_real_fire_is_still_found_by_a_sensor_with_a_fault(fault, seconds):
+    room = Room("smoke", "flame").run(600).run(seconds, {"smoke": fault})
+    assert room.status("smoke").health == "faulty"
+    assert room.run(300, {"smoke": ramp(3, 100, start=0.7)}).state == "fire"
+
+
+def test_a_dying_battery_is_no_fire_and_a_flicker_of_voltage_does_not_end_the_fault():
+    room = Room(analog("heat", supply_min=2.4), analog("heat-2", supply_min=2.4)).run(60)
+    room.say("heat", Supply(2.3)).say("heat-2", Supply(2.3)).say("heat", *[Supply(2.41)] * 5)
+    room.run(600, {"heat": ramp(3, 300), "heat-2": ramp(3, 300)})
+    assert (room.faults(), room.state) == (["low_supply"] * 2, "warning")
+    assert room.run(600).say("heat", *[Supply(3.0)] * 3).status("heat").health == "ok"
+
+
+def test_one_bad_payload_is_no_fault_and_a_flood_does_not_stop_the_next_alarm():
+    room = Room("smoke").run(60).say("smoke", Invalid("garbled")).run(60)
+    assert room.events == []
+    assert room.say("smoke", *[Invalid("garbled")] * 10_000).faults() == ["invalid"]
+    assert room.say("smoke", 2.0, 2.1).state == "fire"
+    assert room.engine.counts["smoke", "invalid"] == 10_001
+
+
+def test_an_offline_sensor_becomes_ignorance():
+    room = Room(binary("flame"), "smoke").say("flame", 1.0).say("flame", Flag("offline", True))
+    assert (room.status("flame").p_fire, room.faults()) == (None, ["offline"])
+    assert "fire" not in room.run(60, {"smoke": 1.5}).states
+
+
+def test_a_warming_sensor_says_nothing_and_cannot_warm_for_ever():
+    room = Room("gas", "smoke").say("gas", Flag("warming", True)).run(300, {"gas": 5})
+    assert (room.status("gas").health, room.states) == ("warming", [])
+    assert room.run(HOUR, {"gas": 5}).faults() == ["invalid"]
+    assert room.say("gas", Flag("warming", False), 0.0).status("gas").health == "ok"
+
+
+def test_warm_up_follows_a_return_from_offline():
+    room = Room(analog("gas", warm_up=120), "smoke").run(60).say("gas", Flag("offline", True), Flag("offline", False))
+    assert room.run(100, {"gas": 5}).status("gas").health == "warming"
+    assert (room.run(60).status("gas").health, room.states) == ("ok", [])
+
+
+def test_messages_without_a_value_keep_only_an_on_change_sensor_alive():
+    room = Room(binary("smoke", max_silence=60), "gas").say("smoke", 0.0).run(300, {"smoke": Alive(), "gas": Alive()})
+    assert (room.faults("smoke"), room.faults("gas")) == ([], ["silent"])
+
+
+@pytest.mark.parametrize("fault", ["frozen", "covered"])
+def test_a_faulty_camera_confirms_nothing(fault):
+    room = Room(camera("rgb"), "smoke").run(60, {"rgb": FrameScore(0.99, fault=fault), "smoke": ramp(0.8, 30)})
+    assert room.faults() == [fault]
+    assert "fire" not in room.states
+
+
+def test_each_factor_responds_to_its_own_cause():
+    room = Room("smoke", "gas").run(600)
+    before = room.engine.factors("smoke")
+    assert before["performance"] == room.engine.models["smoke"].manifest.performance
+    for factor, course, seconds in [
+        ("history", None, 60),
+        ("environment", lambda t: 0.5 * (t < 60), 600),
+        ("calibration", ramp(0.3, 3 * HOUR), 3 * HOUR),
+        ("noise", noise(), 600),
+    ]:
+        assert room.run(seconds, {"smoke": course}).engine.factors("smoke")[factor] < before[factor] - 0.05
+
+
+def test_configured_factors_set_a_faulty_sensors_weight():
+    factors = dict.fromkeys(["history", "calibration", "noise", "performance"], 1) | {"environment": 0}
+    room = Room(analog("smoke", cwf=factors, supply_min=3), fusion={"cwf": {"environment": 4}})
+    assert room.run(10).say("smoke", Supply(2)).status("smoke").weight == 0.25

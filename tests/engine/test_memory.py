@@ -1,0 +1,65 @@
+import pytest
+from support.rooms import Room, analog, binary, ramp, scalar_models
+
+from edge_agent.errors import InputError
+from edge_agent.readings import Cached
+
+
+def restarted(room, *sensors, downtime=30.0):
+    after = Room(*sensors)
+    after.events += after.engine.restore(room.engine.snapshot(), downtime)
+    return after
+
+
+def test_a_latched_fire_survives_a_restart_and_is_not_announced_twice():
+    room = Room().run(60).run(30, {"smoke": 2, "heat": 2}).act("ack")
+    after = restarted(room, downtime=86400)
+    status = after.engine.zone_status("room")
+    assert (status.state, status.acknowledged, status.cleared) == ("fire", True, False)
+    assert (status.incident, after.events) == (room.first("fire").incident, [])
+    assert room.first("fire").id in [event.id for event in after.engine.latest_events()]
+
+
+def test_a_latch_survives_the_replacement_of_every_sensor():
+    assert restarted(Room(binary("smoke")).say("smoke", 1.0), "heat").state == "fire"
+
+
+def test_a_shutdown_is_not_warranted_again_after_a_restart():
+    room = Room().run(60).run(30, {"smoke": 2, "heat": 2})
+    after = restarted(room).run(60).run(30, {"smoke": 2, "heat": 2})
+    assert (len(room.of("shutdown_warranted")), after.of("shutdown_warranted")) == (1, [])
+
+
+def test_a_replayed_alarm_opens_no_second_incident_after_a_restart():
+    room = Room(binary("smoke")).say("smoke", 1.0, 0.0).act("reset", outcome="real")
+    assert restarted(room, binary("smoke")).say("smoke", Cached(1.0)).state == "warning"
+
+
+def test_old_readings_are_no_evidence_after_a_long_stop():
+    after = restarted(Room().run(60).run(10, {"smoke": 2}), downtime=3600)
+    assert after.say("heat", 2.0).state == "warning"
+
+
+def test_a_learned_baseline_is_kept_unless_the_sensors_levels_change():
+    room = Room("smoke").run(3 * 3600, {"smoke": ramp(0.3, 2 * 3600)})
+    assert restarted(room, "smoke").status("smoke").baseline == pytest.approx(0.3, abs=0.01)
+    assert restarted(room, analog("smoke", alarm_at=50)).status("smoke").baseline == 0
+
+
+def test_a_shelf_runs_down_while_the_agent_is_stopped():
+    room = Room().act("shelve", sensor="smoke", seconds=100)
+    assert restarted(room, downtime=60).engine.zone_status("room").shelves[0].until == 40
+    assert [event.type for event in restarted(room, downtime=200).events] == ["unshelve"]
+
+
+@pytest.mark.parametrize("state", [{"format": 2, "zones": {}}, {"format": 1}, {"format": 1, "zones": {"room": {}}}])
+def test_an_unreadable_state_is_refused(state):
+    with pytest.raises(InputError, match="saved state"):
+        Room().engine.restore(state)
+
+
+def test_a_swapped_model_scores_the_next_reading():
+    room = Room("smoke", "gas").run(60).run(600, {"smoke": 0.35})
+    assert room.status("smoke").p_fire > 0.8
+    room.engine.swap_models(scalar_models() | {"smoke": scalar_models()["flame"]})
+    assert room.run(60, {"smoke": 0.35}).status("smoke").p_fire < 0.3
