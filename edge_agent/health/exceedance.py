@@ -59,8 +59,7 @@ class Exceedance(Saved):
             return
         end, seconds = time - self.started, min(time - self.last_past, self.hold)
         self.last_past = time
-        if self.spans and end // RECHECK_S = 5.0
-SLOT_S == self.spans[-1][0] // SLOT_S:
+        if self.spans and end // SLOT_S == self.spans[-1][0] // SLOT_S:
             seconds += self.spans.pop()[1]
         self.spans.append([end, seconds])
         while self.spans[0][0] < end - WINDOW_S:

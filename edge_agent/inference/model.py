@@ -43,7 +43,7 @@ class Manifest(Section):
     sha256: str
     input: Input
     output: str = "probabilities"
-    classes: list[Literal["no_fire", "fire", "reject"]] = ["no_fire", "fire"]
+    classes: list[Literal["no_fire", "fire", "reject"]] = Field(default=["no_fire", "fire"])
     performance: Share  # balanced accuracy on left-out data: one factor of a faulty sensor's weight
     tolerance: float = Field(default=1e-3, gt=0, le=0.1)
     test_vectors: list[Vector]
