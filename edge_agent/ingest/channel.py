@@ -41,8 +41,10 @@ class Watch:
     def raised(self, document: Any) -> bool | None:
         """None if the message does not say."""
         raw = find(document, self._path)
-        if raw is ABSENT and not self._path:
-            raw = find(document, ("state",))
+        if raw is ABSENT and (self._path or (raw := find(document, ("state",))) is ABSENT):
+            return None
+        if type(raw) is bool and not self._when:
+            return raw == self._raised_by
         word = normal_form(raw.value if type(raw) is Measured else raw)
         if word is None:
             return None
@@ -66,6 +68,7 @@ class Channel:
         self.sensor, self.id, self.on_frame = sensor, sensor.id, on_frame
         self.converter = Converter(sensor)
         self.memory = Memory()
+        self._stamp_path = split_path(sensor.last_seen)
         # While set, a live value may change a flag. At first the engine may hold flags from its last run.
         self.unsettled = bool(sensor.availability or sensor.valid)
         self.taps: dict[str, Tap] = {}
@@ -89,8 +92,11 @@ class Channel:
             sources &= kept
 
     def note(self, condition: Condition, source: str, raised: bool) -> None:
-        sources = self.memory.sources.setdefault(condition, set())
-        (sources.add if raised else sources.discard)(source)
+        sources = self.memory.sources.get(condition)
+        if sources is None or raised != (source in sources):
+            sources = self.memory.sources.setdefault(condition, set())
+            (sources.add if raised else sources.discard)(source)
+            self.unsettled = True
 
     def announce(self, now: float, out: list[Reading]) -> None:
         """Pass on each flag that has changed, or that has been heard for the first time."""
@@ -111,7 +117,7 @@ class Channel:
     def is_repeat(self, value: float, document: Any, now: float) -> bool:
         """True if the value may come from a bridge's cache. One that differs from the last cannot."""
         sensor, memory = self.sensor, self.memory
-        stamp = find(document, split_path(sensor.last_seen)) if sensor.last_seen else ABSENT
+        stamp = find(document, self._stamp_path) if self._stamp_path else ABSENT
         same_stamp = stamp is not ABSENT and stamp == memory.last_seen
         before, memory.value, memory.last_seen = memory.value, value, stamp
         if before is not None and before != value:
@@ -176,15 +182,16 @@ class Tap:
         if self.watches:
             self._note_signals(document, raw is not ABSENT, retained, now)
         value = None if raw is ABSENT or self._is_camera else self._value(raw, document, retained, now)
-        if type(value) is float or (self._is_camera and raw is not ABSENT and not retained):
-            channel.heard_live()
-        if self.watches or channel.unsettled:
+        if channel.unsettled:
+            if type(value) is float or (self._is_camera and raw is not ABSENT and not retained):
+                channel.heard_live()
             was_valid = not channel.memory.announced.get("not_valid")
             channel.announce(now, out)
             if value is None and was_valid and channel.memory.sources.get("not_valid"):
                 value = MARKED_INVALID
         for path, scale in self.supplies:
-            volts = find(document, path)
+            if (volts := find(document, path)) is ABSENT:
+                continue
             volts = normal_form(volts.value if type(volts) is Measured else volts)
             if type(volts) is float and -LARGEST < volts < LARGEST:
                 out.append((now, channel.id, Supply(round(volts * scale, 9))))
@@ -205,8 +212,12 @@ class Tap:
     def _take_field_as_frame(self, raw: Any, retained: bool, now: float, out: list[Reading]) -> None:
         if type(raw) is Invalid:
             out.append((now, self.channel.id, raw))
-        else:
+            return
+        try:
             frame = raw if type(raw) is bytes else raw.encode() if type(raw) is str else orjson.dumps(raw)
+        except orjson.JSONEncodeError:
+            out.append((now, self.channel.id, Invalid("the field holds no frame")))
+        else:
             self.channel.on_frame(self.channel.id, frame, retained)
 
     @staticmethod
@@ -226,6 +237,7 @@ class Tap:
                 channel.note(watch.condition, watch.source, raised)
                 if retained:  # we have just subscribed, and the engine's flags may have been changed while we were away
                     channel.memory.announced.pop(watch.condition, None)
+                    channel.unsettled = True
             elif has_value and watch.condition == "test" and "test" in channel.memory.sources:
                 # A test hides an alarm, so it lasts only while the device keeps saying so.
                 channel.note("test", watch.source, False)

@@ -1,6 +1,5 @@
 """Payload bytes to a document, and the value at a path in it."""
 
-import json
 import re
 from typing import Any, Final, NamedTuple
 
@@ -14,7 +13,8 @@ ABSENT: Final = object()
 SENML_RELATIVE_BELOW = 2**28
 
 # C firmware prints a failed sensor as nan or inf, which must not cost its neighbours their readings.
-_NOT_FINITE = re.compile(r"(?<=[:,\[])\s?[-+]?(?:nan|inf|infinity)(?=\s?[,}\]])", re.IGNORECASE)
+_NOT_FINITE = re.compile(r"(?<=[:,\[])\s*[-+]?(?:nan|inf|infinity|[\d.]+e\+?\d{3,})(?=\s*[,}\]])", re.IGNORECASE)
+_COMMON_WORDS = {word.encode(): word for word in ("ON", "OFF", "on", "off", "none", "online", "offline", "Online")}
 _SENML_LABELS = frozenset(("bn", "n", "bv", "vb", "vs"))
 
 
@@ -29,6 +29,8 @@ def parse(payload: bytes, limit: int = MAX_PAYLOAD_BYTES) -> Any:
     """JSON, or a bare word as a string. Invalid if it is neither, and ABSENT if it is empty."""
     if len(payload) > limit:
         return Invalid(f"a payload of {len(payload):,} bytes is over the limit of {limit:,}")
+    if len(payload) < 8 and payload in _COMMON_WORDS:
+        return _COMMON_WORDS[payload]  # spares the cost of an exception
     try:
         document = orjson.loads(payload)
     except orjson.JSONDecodeError:
@@ -46,11 +48,9 @@ def _parse_loosely(payload: bytes) -> Any:
     if not text.startswith(("{", "[")):
         return text if len(text) <= MAX_WORD_BYTES else Invalid("the payload is neither JSON nor a single value")
     try:
-        return json.loads(_NOT_FINITE.sub("NaN", text))
-    except RecursionError:
-        return Invalid("the JSON is nested too deeply")
-    except ValueError as error:
-        return Invalid(f"malformed JSON: {error}")
+        return orjson.loads(_NOT_FINITE.sub("null", text) if len(text) <= MAX_PAYLOAD_BYTES else text)
+    except orjson.JSONDecodeError as error:
+        return Invalid("the JSON is nested too deeply" if "depth" in error.msg else f"malformed JSON: {error}")
 
 
 def split_path(field: str | None) -> tuple[str, ...]:
@@ -62,6 +62,8 @@ def find(document: Any, path: tuple[str, ...]) -> Any:
     """The value at the path, or ABSENT. A key may hold dots. The empty path is the bare payload, or its "value"."""
     if not path:
         return document.get("value", ABSENT) if type(document) is dict else document
+    if len(path) == 1 and type(document) is dict:
+        return document.get(path[0], ABSENT)
     key = ""
     for step in path:
         key = f"{key}.{step}" if key else step

@@ -34,7 +34,8 @@ class _Route:
         self.readers = [tap.reader() for tap in parsing]
         holds_frames = any(tap.paths and tap.channel.sensor.is_camera for tap in parsing)
         self.limit = MAX_FRAME_MESSAGE_BYTES if holds_frames else MAX_PAYLOAD_BYTES
-        self.quick_below = 0 if self.frames or not taps else self.limit
+        may_be_words = all(tap.channel.sensor.binary and tap.paths == [()] for tap in taps)
+        self.quick_below = 0 if self.frames or may_be_words else self.limit  # the size under which JSON is tried first
 
 
 class Router:

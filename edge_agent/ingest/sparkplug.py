@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -31,10 +32,11 @@ class Address(NamedTuple):
     node: str
     device: str
 
-    @classmethod
-    def of(cls, topic: str) -> "Address | None":
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(topic: str) -> "Address | None":
         levels = topic.split("/")
-        return cls(*[*levels, NODE][1:5]) if len(levels) in (4, 5) else None
+        return Address(*[*levels, NODE][1:5]) if len(levels) in (4, 5) else None
 
 
 class Report(NamedTuple):

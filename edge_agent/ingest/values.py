@@ -60,6 +60,9 @@ class Converter:
         self._sentinels = {normal_form(word) for word in sensor.invalid}
         self._ignored = {normal_form(word) for word in sensor.ignore}
         self._to_unit = self._unit_converter(sensor.device_unit)
+        self._named_unit = ""  # the last that a message named
+        self._from_named_unit: Callable[[float], float] | None = None
+        self._remembered: dict[str | bool, float] = {}  # a detector says the same two words for ever
         self._scaled = (sensor.scale, sensor.offset) != (1, 0)
         self.keeps_numbers = not (
             sensor.binary or self._words or self._sentinels or self._ignored or self._scaled or self._to_unit
@@ -67,10 +70,16 @@ class Converter:
 
     def read(self, raw: Any, unit: Any = None) -> float | Invalid | Alive:
         """As `convert`, for live traffic, in which nothing is an error."""
+        is_word = self._sensor.binary and type(raw) in (str, bool)
+        if is_word and raw in self._remembered:
+            return self._remembered[raw]
         try:
-            return self.convert(raw, unit)
+            value = self.convert(raw, unit)
         except UnreadableError as error:
             return Invalid(str(error))
+        if is_word and type(value) is float and len(self._remembered) < 4:
+            self._remembered[raw] = value
+        return value
 
     def convert(self, raw: Any, unit: Any = None) -> float | Invalid | Alive:
         """`unit` is the one that the message names, if any. Raises UnreadableError."""
@@ -108,8 +117,12 @@ class Converter:
         if self._scaled:
             number = round(number * self._sensor.scale + self._sensor.offset, 9)
         to_unit = self._to_unit
-        if type(unit) is str and not self._sensor.device_unit and (unit := canonical_unit(unit)) in CONVERTIBLE_UNITS:
-            to_unit = self._unit_converter(unit) if self._sensor.unit in CONVERTIBLE_UNITS else None
+        if type(unit) is str and not self._sensor.device_unit:
+            if unit != self._named_unit:
+                known = canonical_unit(unit) in CONVERTIBLE_UNITS and self._sensor.unit in CONVERTIBLE_UNITS
+                self._from_named_unit = self._unit_converter(canonical_unit(unit)) if known else None
+                self._named_unit = unit
+            to_unit = self._from_named_unit
         if to_unit:
             number = to_unit(number)
         return number if -LARGEST < number < LARGEST else Invalid("the value is too large to be a reading")

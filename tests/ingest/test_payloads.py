@@ -174,6 +174,7 @@ def test_frames_are_passed_on_untouched_or_from_their_field():
     listener = Listener({"kind": "rgb", "topic": "raw"}, {"kind": "ir", "topic": "t", "field": "px"}, HEAT)
     listener.hear("raw", b"\xff\xd8", retained=True)
     listener.hear("raw", b"")
+    assert isinstance(listener.value("t", '{"px": ' + "[" * 300 + "]" * 300 + "}", sensor="s2"), Invalid)
     assert listener.hear("t", {"px": [[1, 2]], "value": 20}) == [("s3", 20)]
     assert listener.frames == [("s", b"\xff\xd8", True), ("s2", b"[[1,2]]", False)]
 

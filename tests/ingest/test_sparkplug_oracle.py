@@ -15,7 +15,8 @@ def metric(name, datatype, value, alias, **flags):
     return sp.Metric(sp.get_current_timestamp(), name, datatype, value=value, alias=alias, **flags)
 def send(kind, payload, device=None, births=False):
     topic = sp.Topic(message_type=kind, group_id="g", edge_node_id="n", device_id=device)
-    client.publish(sp.Message(topic=topic, payload=payload, qos=sp.QoS.AT_MOST_ONCE, retain=False), include_dtypes=births)
+    message = sp.Message(topic=topic, payload=payload, qos=sp.QoS.AT_MOST_ONCE, retain=False)
+    client.publish(message, include_dtypes=births)
 def on_command(_, message):
     (request,) = message.payload.metrics
     assert (request.name, request.value) == ("Node Control/Rebirth", True)
@@ -27,7 +28,8 @@ def on_command(_, message):
 asked, session, client = threading.Event(), metric("bdSeq", T.INT64, 3, None), sp.Client()
 death = sp.Topic(message_type=sp.MessageType.NDEATH, group_id="g", edge_node_id="n")
 client.set_will(sp.Message(topic=death, payload=sp.NDeath(1, session), qos=sp.QoS.AT_LEAST_ONCE, retain=False))
-client.subscribe(sp.Topic(message_type=sp.MessageType.NCMD, group_id="g", edge_node_id="n"), sp.QoS.AT_MOST_ONCE, on_command)
+commands = sp.Topic(message_type=sp.MessageType.NCMD, group_id="g", edge_node_id="n")
+client.subscribe(commands, sp.QoS.AT_MOST_ONCE, on_command)
 client.connect("127.0.0.1", port=int(sys.argv[1]), callback=lambda _: print("connected", flush=True))
 asked.wait()
 for seq, change in enumerate([

@@ -1,0 +1,182 @@
+import asyncio
+import contextlib
+import hashlib
+import io
+import re
+import ssl
+
+import av
+import pytest
+import trustme
+from aiohttp import web
+from PIL import Image
+from support.brokers import TIMEOUT, free_port
+from support.listening import site_of
+from support.rtsp import FPS, RtspCamera, encode, plain_video
+
+from edge_agent.errors import InputError
+from edge_agent.feeds import snapshot
+from edge_agent.feeds.feed import follow
+from edge_agent.feeds.rtsp import Sampler
+from edge_agent.feeds.service import camera_sources
+
+PASSWORD = "p@ss/w:rd"
+LOGIN = {"username": "admin", "password": PASSWORD}
+
+
+class Feed:
+    def __init__(self):
+        self.frames, self.offline = [], []
+
+    async def until(self, condition):
+        async with asyncio.timeout(TIMEOUT):
+            while not condition():
+                await asyncio.sleep(0.01)
+
+
+@contextlib.asynccontextmanager
+async def following(url, **keys):
+    feed, (source,) = Feed(), camera_sources(site_of({"kind": "rgb", "url": url, "period": 0.1} | keys)).values()
+    task = asyncio.create_task(follow("cam", source, feed.frames.append, feed.offline.append))
+    yield feed
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+@contextlib.asynccontextmanager
+async def serving(handler):
+    app, port = web.Application(), free_port()
+    app.router.add_get("/picture", handler)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    yield f"http://127.0.0.1:{port}/picture"
+    await runner.cleanup()
+
+
+def is_red(jpeg):
+    red, green, _ = Image.open(io.BytesIO(jpeg)).getpixel((9, 9))
+    return red > 200 > green
+
+
+async def test_a_stream_gives_small_frames_goes_offline_and_comes_back():
+    port = free_port()
+    async with following(f"rtsp://127.0.0.1:{port}/live", **LOGIN) as feed:
+        async with RtspCamera(port, plain_video("white"), f"admin:{PASSWORD}"):
+            await feed.until(lambda: len(feed.frames) > 1)
+        assert Image.open(io.BytesIO(feed.frames[0])).size == (640, 360)
+        await feed.until(lambda: feed.offline[-1])
+        assert not any(map(is_red, feed.frames))
+        async with RtspCamera(port, plain_video("red"), f"admin:{PASSWORD}"):
+            await feed.until(lambda: is_red(feed.frames[-1]))
+            assert feed.offline[-2:] == [True, False]
+
+
+async def test_a_wrong_password_is_named_and_not_logged(caplog):
+    port = free_port()
+    async with RtspCamera(port, [], "admin:other"), following(f"rtsp://admin:hunter2@127.0.0.1:{port}/live") as feed:
+        await feed.until(lambda: feed.offline)
+    assert "refused the user name or password" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+async def test_an_encrypted_stream_needs_a_certificate_that_is_trusted(tmp_path):
+    authority, tls, port = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), free_port()
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    async with RtspCamera(port, plain_video("red", (64, 48)), tls=tls):
+        async with following(f"rtsps://127.0.0.1:{port}/live") as feed:
+            await feed.until(lambda: feed.offline)
+            assert (feed.offline, feed.frames) == ([True], [])
+        async with following(f"rtsps://127.0.0.1:{port}/live", ca_file=tmp_path / "ca.pem") as feed:
+            await feed.until(lambda: feed.frames)
+
+
+class CountingDecoder:
+    def __init__(self):
+        self.decoder, self.packets = av.CodecContext.create("h264", "r"), 0
+        self.decoder.thread_count = 1
+        self.flush_buffers = self.decoder.flush_buffers
+
+    def decode(self, packet):
+        self.packets += 1
+        return self.decoder.decode(packet)
+
+
+@pytest.mark.parametrize(("keyframe_every", "b_frames", "most_decoded"), [(25, 0, 8), (25, 2, 30), (200, 0, 200)])
+def test_frames_are_fresh_and_on_time_and_key_frames_spare_the_decoding(keyframe_every, b_frames, most_decoded):
+    packets = encode([Image.new("RGB", (32, 32), (n, n, n)) for n in range(200)], keyframe_every, b_frames)
+    sampler = Sampler(decoder := CountingDecoder(), period=1)
+    taken = {n: frame for n, packet in enumerate(packets) if (frame := sampler.take(packet, n / FPS))}
+    assert 7 <= len(taken) <= 8
+    assert all(abs(frame.to_image().getpixel((0, 0))[0] - n) < 8 for n, frame in taken.items())
+    assert decoder.packets <= most_decoded
+
+
+async def test_snapshots_answer_a_digest_challenge_and_never_send_the_password():
+    def md5(text):
+        return hashlib.md5(text.encode()).hexdigest()
+
+    async def camera(request):
+        offered = request.headers.get("Authorization", "")
+        assert not offered.startswith("Basic")
+        right = md5(f"{md5(f'admin:cam:{PASSWORD}')}:n1:{md5('GET:/picture')}")
+        if re.search(f'response="{right}"', offered):
+            return web.Response(body=b"picture")
+        return web.Response(status=401, headers={"WWW-Authenticate": 'Digest realm="cam", nonce="n1"'})
+
+    async with serving(camera) as url, following(url, **LOGIN) as feed:
+        await feed.until(lambda: len(feed.frames) > 1)
+    assert (feed.frames[0], feed.offline) == (b"picture", [False])
+
+
+async def test_an_mjpeg_stream_behind_a_basic_login_gives_one_picture_at_a_time():
+    async def camera(request):
+        if request.headers.get("Authorization") != "Basic YTpi":
+            return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="cam"'})
+        response = web.StreamResponse(headers={"Content-Type": "multipart/x-mixed-replace;boundary=frame"})
+        await response.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            while True:
+                await response.write(b"--frame\r\nContent-Length: 7\r\n\r\npicture\r\n")
+                await asyncio.sleep(0.01)
+        return response
+
+    async with serving(camera) as url, following(url.replace("//", "//a:b@")) as feed:
+        await feed.until(lambda: len(feed.frames) > 1)
+    assert set(feed.frames) == {b"picture"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [({"body": b"x" * 2000}, "over the limit"), ({"status": 302, "headers": {"Location": "/other"}}, "redirects")],
+)
+async def test_an_endless_picture_or_a_redirect_makes_the_camera_offline(answer, cause, monkeypatch, caplog):
+    monkeypatch.setattr(snapshot, "MAX_SNAPSHOT_BYTES", 1000)
+
+    async def camera(request):
+        return web.Response(**answer)
+
+    async with serving(camera) as url, following(f"{url}?password=hunter2") as feed:
+        await feed.until(lambda: feed.offline)
+    assert (feed.offline, feed.frames) == ([True], [])
+    assert cause in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+def test_a_missing_secret_is_refused_by_the_sensors_name():
+    with pytest.raises(InputError, match=r"sensor 's'.*NO_SUCH_CAMERA_URL"):
+        camera_sources(site_of({"kind": "rgb", "url": {"env": "NO_SUCH_CAMERA_URL"}}))
+
+
+async def test_the_daemon_scores_a_stream_that_a_reload_adds_and_reports_its_loss(any_broker, connect, start_agent):
+    port, client = free_port(), connect(any_broker)
+    detector = {"id": "s", "zone": "z", "kind": "smoke", "topic": "s", "binary": True}
+    agent = start_agent(any_broker, sensor=[detector])
+    agent.keys["sensor"].append({"id": "cam", "zone": "z", "kind": "rgb", "url": f"rtsp://127.0.0.1:{port}/live"})
+    async with RtspCamera(port, encode([Image.effect_noise((320, 240), 60).convert("RGB")] * 5, 5)):
+        await asyncio.to_thread(agent.reload)
+        await asyncio.to_thread(agent.wait_readings, 1, kind="rgb", outcome="scored")
+    client.wait_event(sensor="cam", reason="offline")
+    assert agent.stop() == 0
