@@ -40,8 +40,8 @@ def drawing(height: float = 3.0, width: float = WIDTH_INCHES) -> Iterator[Figure
         yield Figure((width, height), layout="constrained")
 
 
-def shorten(label: str) -> str:
-    return label if len(label) <= MAX_LABEL else label[: MAX_LABEL - 1] + "…"
+def shorten(label: str, most: int = MAX_LABEL) -> str:
+    return label if len(label) <= most else label[: most - 1] + "…"
 
 
 def draw_bars(
