@@ -137,11 +137,14 @@ class Monitor(Saved):
                 self.faults.pop("low_supply", None)
 
     def due(self, now: float) -> float:
-        """The next time after `now` at which the condition may change with no message."""
-        times = [self.test_until, self.warm_until, self.warming_since + WARMING_LIMIT_S]
+        """The next time at which the condition may change with no message."""
+        due = self.exceedance.recheck_at
         if "silent" not in self.faults:
-            times.append(max(self.heard, self.started) + self.silence_limit)
-        return min([time for time in times if time > now] + [max(self.exceedance.recheck_at, now)])
+            due = min(due, max(self.heard, self.started) + self.silence_limit)
+        for end in (self.test_until, self.warm_until, self.warming_since + WARMING_LIMIT_S):
+            if now < end < due:
+                due = end
+        return max(due, now)
 
     def wake(self, now: float) -> bool:
         """A deadline has come. Returns whether anything may have changed."""
