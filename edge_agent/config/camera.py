@@ -18,9 +18,7 @@ def _as_list_of_rectangles(mask: object) -> object:
 def _leaves_a_view(mask: list[Rectangle]) -> list[Rectangle]:
     for left, top, right, bottom in mask:
         if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
-            raise ValueError(
-                f"{[left, top, right, bottom]} is not [left, top, right, bottom] as fractions of the picture, from 0 to 1"
-            )
+            raise ValueError(f"{[left, top, right, bottom]} is not [left, top, right, bottom] as fractions from 0 to 1")
     points = product([(n + 0.5) / 32 for n in range(32)], repeat=2)
     if all(any(r[0] <= x <= r[2] and r[1] <= y <= r[3] for r in mask) for x, y in points):
         raise ValueError("it hides the whole picture: make it smaller")
@@ -35,7 +33,7 @@ class CameraKeys(Section):
     learn_scene: bool = True
     """Stop warning of a lamp or a poster once it has been perfectly still for learn_after."""
     learn_after: Annotated[float, Field(ge=60)] = 600
-    """Seconds of stillness after which a thing that was there from the start is scenery. A new one takes thrice that."""
+    """Seconds of stillness that make scenery of a thing there from the start. A new one takes three times that."""
     rescore_after: Seconds = 30
     """The longest that an unchanged scene goes without being run through the model."""
     frozen_after: Seconds = 30

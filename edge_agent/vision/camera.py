@@ -104,11 +104,8 @@ class Camera:
 
     def _is_unchanged(self, model: Model, view: View, now: float) -> bool:
         """Judged against the last frame that was scored, not the one before, so that slow growth adds up."""
-        if (
-            self._scored is None
-            or self._p_fire >= SUSPECT
-            or not 0 <= now - self._scored_at < self.sensor.rescore_after
-        ):
+        settled = self._p_fire < SUSPECT and 0 <= now - self._scored_at < self.sensor.rescore_after  # not so for NaN
+        if self._scored is None or not settled:
             return False
         scored_by, blocks = self._scored
         return scored_by is model and bool(np.abs(view.blocks - blocks).max() <= UNCHANGED_WITHIN)

@@ -1,6 +1,7 @@
 """Payload bytes to a frame, and a frame to a small picture for people."""
 
 import binascii
+import codecs
 import io
 import re
 from dataclasses import dataclass
@@ -61,14 +62,13 @@ def decode_frame(payload: bytes, sensor: Sensor, at_least: tuple[int, int] = DRA
     """Read one payload, or raise InputError. A colour JPEG is decoded no larger than `at_least` needs."""
     if len(payload) > MAX_FRAME_BYTES:
         raise InputError(f"the frame is larger than the limit of {MAX_FRAME_BYTES >> 20} MiB")
-    payload = payload.removeprefix(b"\xef\xbb\xbf")
     if not payload:
         raise InputError("the frame is empty")
+    if sensor.kind == "ir" and _may_be_packed(payload) and (values := arrays.from_packed(payload, sensor)) is not None:
+        return _from_array(values, sensor)
     if not _is_text(payload):
-        # Packed floats begin with any bytes, which now and then spell a short signature such as BMP's.
-        may_be_packed = sensor.kind == "ir" and not payload.startswith((b"\xff\xd8\xff", b"\x89PNG"))
-        values = arrays.from_packed(payload, sensor) if may_be_packed else None
-        return _from_image(payload, sensor, at_least) if values is None else _from_array(values, sensor)
+        return _from_image(payload, sensor, at_least)
+    payload = payload.removeprefix(codecs.BOM_UTF8)
     content = _json_content(payload) if payload.lstrip()[:1] in (b"{", b"[", b'"') else payload
     if isinstance(content, bytes) and (start := _BASE64.match(content)):
         try:
@@ -114,9 +114,15 @@ def read_frame_file(path: Path) -> bytes:
 
 
 def _is_text(payload: bytes) -> bool:
-    """Text has no control bytes and is nearly all ASCII. An even frame of packed floats may pass the first test."""
-    start = payload[:4096]
-    return not _CONTROL_BYTE.search(start) and len(start.decode("ascii", "ignore")) >= 0.9 * len(start)
+    return not payload.startswith(b"\xff") and not _CONTROL_BYTE.search(payload, 0, 4096)
+
+
+def _may_be_packed(payload: bytes) -> bool:
+    """Packed pixels may spell anything, but where an even scene happens to spell text, its top bytes hardly vary."""
+    if _is_text(payload):
+        top_bytes = set(payload[3:4096:4])
+        return len(top_bytes) <= 4 and top_bytes.isdisjoint(b"0123456789,; ")
+    return not payload.startswith((b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1", b"\xff\xd8\xff\xdb", b"\x89PNG"))
 
 
 def _within_text_limit(text: bytes) -> bytes:

@@ -59,13 +59,14 @@ class Scene:
         self._moves = np.where(self._unmoved, np.maximum(self._moves - MOVES_FORGIVEN_PER_FRAME, 0), self._moves + 1)
         self._still_s = (self._still_s + min(seconds, LONGEST_STEP_S)) * calm
         if (moved := self._moves >= MOVES_TO_RESET).any():
+            moved = _grown(moved, 2)  # or the faint edge of a new thing would start its wait again, later
             np.copyto(self._anchor, blocks, where=moved)
             self._anchor_light[moved] = light
             self._moves[moved] = self._still_s[moved] = 0
             self._needs_s[moved] = NEWCOMER_FACTOR * self._learn_after
 
     def consider(self, blocks: Blocks, heat: Floats) -> None:
-        """Learn the places that the model suspects in the frame just watched, if all have been still for long enough."""
+        """Learn the places that the model suspects in the frame just watched, if all have been still long enough."""
         suspected = _grown(heat >= min(float(heat.max()) - 1.5, 0), 1)
         region = pool(np.maximum, suspected.astype(np.float32), self.shape[1:]) > 0
         if (self._unmoved & (self._still_s >= self._needs_s))[region].all() and (region & ~self.hidden(blocks)).any():
@@ -73,7 +74,7 @@ class Scene:
 
     def hidden(self, blocks: Blocks) -> Region:
         """The blocks that are scenery in this frame."""
-        hidden, covered = np.zeros((2, *self.shape[1:]), bool)
+        hidden, covered = np.zeros_like(self._unmoved), np.zeros_like(self._unmoved)
         light = _light(blocks)
         for look in self._looks:
             alike = look.region & _alike(blocks, look.blocks, np.float32(light / look.light), ALIKE_WITHIN)
@@ -95,7 +96,7 @@ class Scene:
         ]
 
     def restore(self, looks: list[dict[str, Any]]) -> None:
-        """Raises KeyError, TypeError or ValueError, and changes nothing, if `looks` are not a snapshot of this shape."""
+        """Raises KeyError, TypeError or ValueError, and changes nothing, if `looks` is no snapshot of this shape."""
         restored = []
         for look in looks[-MAX_LOOKS:]:
             region = np.unpackbits(_bytes(look["region"]), count=self._moves.size).reshape(self.shape[1:]) > 0
@@ -111,11 +112,10 @@ def _light(blocks: Blocks) -> float:
 
 def _alike(blocks: Blocks, look: Blocks, gain: Floats | np.float32, within: int) -> Region:
     """A lamp keeps its brightness when the light changes and a poster follows it, so either is a match."""
-    as_learned = np.abs(blocks - look).max(0) <= within
-    if as_learned.all():
-        return as_learned  # type: ignore[no-any-return]
-    relit: Region = np.abs(blocks - np.minimum(look * gain.clip(0.5, 2), 255)).max(0) <= within
-    return relit | as_learned  # type: ignore[no-any-return]
+    alike: Region = np.abs(blocks - look).max(0) <= within
+    if not alike.all():
+        alike |= np.abs(blocks - np.minimum(look * gain.clip(0.5, 2), 255)).max(0) <= within
+    return alike
 
 
 def _grown(region: Region, steps: int) -> Region:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from edge_agent.errors import InputError
 
 FOLDS = 5
+MAYBE_FIRE, FIRE = 1, 2
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the picture
 
 
 class Example(NamedTuple):
     pixels: NDArray[np.uint8]  # a model's input
-    cells: NDArray[np.bool_]  # where on its heat map the fire may be; nowhere for a picture without one
+    cells: NDArray[np.uint8]  # FIRE, MAYBE_FIRE or 0 for each cell of the heat map; all 0 for a picture without fire
 
 
 @dataclass(frozen=True)

@@ -8,80 +8,72 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from edge_agent.training.cameras.backbones import EFFICIENTNET, IMAGENET_MEAN, IMAGENET_STD, MOBILENET, load_stages
+from edge_agent.training.cameras.dataset import FIRE
 from edge_agent.training.cameras.head import BIAS, WEIGHTS
 from edge_agent.vision.inputs import CHANNELS, NEUTRAL, STEPS_TO_ALARM
 
-Tensor = torch.Tensor
-
 
 class Detector(nn.Module):
-    """Subclasses give `cells`: features for each cell of a grid."""
+    """Subclasses give `features`: some for each cell of a grid, and some for the whole picture."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, cell_width: int, whole_width: int) -> None:
         super().__init__()
-        self.heat = nn.Conv2d(width, 1, 1)
-        self.head = nn.Linear(2 * width, 1)
+        self.heat = nn.Conv2d(cell_width, 1, 1)
+        self.head = nn.Linear(cell_width + whole_width, 1)
 
-    def cells(self, pixels: Tensor) -> Tensor:
+    def features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.pool(self.cells(pixels))
-
-    def pool(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         """The embedding and the heat map. Pooling by heat keeps a small flame that an average would drown."""
+        cells, whole = self.features(pixels)
         heat = self.heat(cells)
-        flat = cells.flatten(2)
-        hottest = (flat @ heat.flatten(2).softmax(2).transpose(1, 2)).flatten(1)
-        return torch.cat([hottest, flat.mean(2)], 1), heat[:, 0]
+        hottest = (cells.flatten(2) @ heat.flatten(2).softmax(2).transpose(1, 2)).flatten(1)
+        return torch.cat([hottest, whole], 1), heat[:, 0]
 
-    def loss(self, cells: Tensor, where: Tensor) -> Tensor:
-        """`where` marks the cells that may hold the fire. Boxes are loose, so only the hottest of them must say so."""
-        embedding, heat = self.pool(cells)
-        fire = where.flatten(1).any(1)
-        candidates = heat.masked_fill(~where & fire[:, None, None], -1e4).flatten(1).amax(1)
-        logits = torch.stack([self.head(embedding)[:, 0], candidates])
-        targets = (0.01 + 0.98 * fire.float()).expand_as(logits)
-        elsewhere = functional.max_pool2d(where.float(), 3, 1, 1) == 0
-        background = (functional.softplus(heat) * elsewhere).mean()
-        return functional.binary_cross_entropy_with_logits(logits, targets) + background
+    def loss(self, pixels: Tensor, cells: Tensor) -> Tensor:
+        """Boxes are loose, so of the cells that may hold fire only the hottest must say so."""
+        embedding, heat = self(pixels)
+        maybe, surely = cells > 0, cells == FIRE
+        fire = maybe.flatten(1).any(1)
+        hottest = heat.masked_fill(~maybe & fire[:, None, None], -1e4).flatten(1).amax(1)
+        logits = torch.stack([self.head(embedding)[:, 0], hottest])
+        pictures = functional.binary_cross_entropy_with_logits(logits, (0.01 + 0.98 * fire.float()).expand_as(logits))
+        elsewhere = functional.max_pool2d(maybe.float(), 3, 1, 1) == 0
+        flames = (functional.softplus(-heat) * surely).sum((1, 2)) / (surely.sum((1, 2)) + 1)
+        return pictures + (functional.softplus(heat) * elsewhere).mean() + 0.3 * flames.mean()
 
 
 class RgbDetector(Detector):
     """MobileNetV3-Large. Its last stage knows what things are, and the one before it sees smaller ones."""
 
-    def __init__(self, width: int = 96) -> None:
-        super().__init__(width)
+    def __init__(self, width: int = 64) -> None:
+        super().__init__(width, 960)
         stages = load_stages(MOBILENET)
-        self.early, self.middle, self.late = (
-            nn.Sequential(*stages[:4]),
-            nn.Sequential(*stages[4:6]),
-            nn.Sequential(*stages[6:]),
-        )
+        self.early, self.middle, self.late = (nn.Sequential(*part) for part in (stages[:3], stages[3:6], stages[6:]))
         self.fine, self.coarse = nn.Conv2d(112, width, 1), nn.Conv2d(960, width, 1)
         self.fine.weight.data *= 0.2
-        self.dropout = nn.Dropout(0.2)
+        self.head.weight.data[:, width:] = 0
+        self.dropout = nn.Dropout2d(0.2)
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN)[:, None, None])
         self.register_buffer("gain", 1 / (255 * torch.tensor(IMAGENET_STD)[:, None, None]))
 
-    def cells(self, pixels: Tensor) -> Tensor:
+    def features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         fine = self.middle(self.early((pixels.permute(0, 3, 1, 2).float() - self.mean) * self.gain))
-        return self.merge(fine, self.late(fine))
-
-    def merge(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        coarse = functional.interpolate(self.coarse(self.dropout(coarse)), scale_factor=2.0)
-        return functional.relu(self.fine(fine) + coarse)
+        coarse = self.dropout(self.late(fine))
+        cells = functional.relu(self.fine(fine) + functional.interpolate(self.coarse(coarse), scale_factor=2.0))
+        return cells, functional.adaptive_avg_pool2d(coarse, 1).flatten(1)
 
 
 class ThermalDetector(Detector):
     """EfficientNet-B0's first three stages, beside each cell's own highest readings."""
 
     def __init__(self, width: int = 48) -> None:
-        super().__init__(width)
+        super().__init__(width, width)
         channels = len(CHANNELS["ir"])
         self.trunk = nn.Sequential(*load_stages(EFFICIENTNET)[:4])
         stem = self.trunk[0][0]
@@ -91,9 +83,10 @@ class ThermalDetector(Detector):
         self.shapes.weight.data *= 0.1
         self.readings.weight.data *= 3
 
-    def cells(self, pixels: Tensor) -> Tensor:
+    def features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         scaled = (pixels.permute(0, 3, 1, 2).float() - NEUTRAL["ir"]) * (2 / STEPS_TO_ALARM)
-        return functional.relu(self.shapes(self.trunk(scaled)) + self.readings(functional.max_pool2d(scaled, 8) - 1))
+        cells = functional.relu(self.shapes(self.trunk(scaled)) + self.readings(functional.max_pool2d(scaled, 8) - 1))
+        return cells, cells.amax((2, 3))
 
 
 def export(detector: Detector, shape: list[int]) -> bytes:

@@ -28,7 +28,7 @@ def fit_thermal(pictures: Sequence[Picture], seed: int, steps: int = THERMAL_STE
 def fit_rgb(pictures: Sequence[Picture], seed: int, steps: int) -> Detector:
     torch.manual_seed(seed)
     detector = RgbDetector()
-    _descend(detector, RgbExamples(pictures, seed).draw, steps, {detector.late: 1e-4}, 1e-3)
+    _descend(detector, RgbExamples(pictures, seed).draw, steps, {detector.middle: 1e-4, detector.late: 1e-4}, 1e-3)
     return detector
 
 
@@ -44,7 +44,7 @@ def _descend(
     losses = []
     for step in range(1, steps + 1):
         pixels, cells = (torch.from_numpy(np.stack(part)) for part in zip(*(draw() for _ in range(BATCH)), strict=True))
-        loss = detector.loss(detector.cells(pixels), cells)
+        loss = detector.loss(pixels, cells)
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(detector.parameters(), 2)

@@ -87,7 +87,7 @@ def trunk_digest(model: bytes) -> str:
 
 
 def fit_head(start: Head, embeddings: ArrayLike, labels: ArrayLike, stiffness: float = 20.0) -> Head:
-    """Logistic regression that is pulled towards `start`, so that a few pictures adjust the model and do not replace it.
+    """Logistic regression, pulled towards `start` so that a few pictures adjust the model and do not replace it.
 
     `labels` are true for fire. Each class weighs the same in all, and both must be present: a head fitted to false
     alarms alone would learn to say no to everything.

@@ -7,33 +7,42 @@ take a pasted edge for fire.
 import io
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from edge_agent.simulation.frames import flame, plant_room
-from edge_agent.training.cameras.dataset import Box, Example, Picture
+from edge_agent.training.cameras.dataset import FIRE, MAYBE_FIRE, Box, Example, Picture
 from edge_agent.vision.inputs import NEUTRAL
 
 WIDTH, HEIGHT = 256, 160
 CELL = 16
 WHOLE: Box = (0, 0, 1, 1)
-SMALLEST_FLAME_PX = 6  # a boxed flame narrower than this cannot be seen, and would teach the network its background
+SMALLEST_FLAME_PX = 11  # a boxed flame narrower than this cannot be seen, and would teach the network its background
 BILINEAR = Image.Resampling.BILINEAR
+FLAME_GLOW = 265
+SOURCE_WEIGHTS = {"gas-flares": 0.45, "weather-sunrise": 0.6}  # these are all much alike
+
+
+@cache
+def _load(path: Path) -> Image.Image:
+    return Image.open(path).convert("RGB")
 
 
 class _Pool:
-    """Draws pictures so that a long video counts for little more than a photograph."""
+    """Draws pictures so that a long video counts for only a few photographs."""
 
     def __init__(self, pictures: Sequence[Picture], rng: np.random.Generator) -> None:
         sizes = Counter((picture.group, picture.label) for picture in pictures)
-        weights = np.array([sizes[picture.group, picture.label] ** -0.55 for picture in pictures])
+        weights = np.array([SOURCE_WEIGHTS.get(p.source, 1) * sizes[p.group, p.label] ** -0.45 for p in pictures])
         self._pictures, self._shares, self._rng = pictures, weights.cumsum() / weights.sum(), rng
 
     def draw(self) -> tuple[Image.Image, list[Box]]:
-        picture = self._pictures[np.searchsorted(self._shares[:-1], self._rng.random())]
-        return Image.open(picture.path).convert("RGB"), picture.boxes or [WHOLE] * picture.fire
+        picture = self._pictures[int(np.searchsorted(self._shares[:-1], self._rng.random()))]
+        return _load(picture.path), picture.boxes or [WHOLE] * picture.fire
 
 
 class RgbExamples:
@@ -48,23 +57,37 @@ class RgbExamples:
     def draw(self) -> Example:
         rng = self._rng
         kind = rng.random()
-        if kind < 0.27:
-            image, boxes = self._view(*self._fires.draw())
-        elif kind < 0.57:
-            image, boxes = self._view(*self._quiet.draw())
-        else:
-            background = plant_room() if rng.random() < 0.06 else self._rooms.draw()[0]
-            image, boxes = self._view(background, [])
-            if kind >= 0.77 or rng.random() < 0.3:
-                self._paste(image, self._decoy())
-            if kind < 0.77:
-                boxes = [self._paste(image, self._flame())]
-        if rng.random() < 0.12:
+        if kind < 0.55:
+            return self.real(fire=kind < 0.27)
+        room = plant_room() if rng.random() < 0.04 else self._rooms.draw()[0]
+        image, boxes = self._view(room, [])
+        burning = kind < 0.73
+        if rng.random() < (0.15 if burning else 0.45):
+            # Turns foliage, water and fabrics orange: the only way to get many warm things that are not fire.
+            pixels = np.sort(np.asarray(image), 2)[..., ::-1] * np.array([1.15, 1, rng.uniform(0.5, 1)], np.float32)
+            image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        if rng.random() < 0.2:
+            image = image.point((255 * np.linspace(0, 1, 256) ** rng.uniform(1.5, 5)).astype(int).tolist() * 3)  # night
+        if rng.random() < (0.25 if burning else 0.6):
+            self._paste(image, self._decoy())
+        if burning:
+            boxes = [self._paste(image, self._flame())]
+        return self._example(image, boxes)
+
+    def real(self, fire: bool) -> Example:
+        """A view of a real picture, with nothing pasted in."""
+        return self._example(*self._view(*(self._fires if fire else self._quiet).draw()))
+
+    def _example(self, image: Image.Image, boxes: list[Box]) -> Example:
+        if self._rng.random() < 0.1:
             self._paint_mask(image, boxes)
-        cells = np.zeros((HEIGHT // CELL, WIDTH // CELL), bool)
+        cells = np.zeros((HEIGHT // CELL, WIDTH // CELL), np.uint8)
         for box in boxes:
             left, top, right, bottom = (np.clip(box, 0, 0.999) * (cells.shape[::-1] * 2)).astype(int)
-            cells[top : bottom + 1, left : right + 1] = True
+            cells[top : bottom + 1, left : right + 1] = MAYBE_FIRE
+        if boxes:
+            glowing = (_glow(image.reduce(4)) > FLAME_GLOW).reshape(len(cells), CELL // 4, -1, CELL // 4).mean((1, 3))
+            cells[(cells == MAYBE_FIRE) & (glowing > 0.3)] = FIRE
         return Example(self._as_a_camera_sees(image), cells)
 
     def _view(self, image: Image.Image, boxes: list[Box]) -> tuple[Image.Image, list[Box]]:
@@ -86,15 +109,15 @@ class RgbExamples:
 
     def _flame(self) -> Image.Image:
         rng = self._rng
-        if rng.random() < 0.15:
+        if rng.random() < 0.12:
             return flame(int(rng.integers(36, 80)), 72, rng)
         while True:
             image, boxes = self._fires.draw()
             left, top, right, bottom = np.multiply(boxes[rng.integers(len(boxes))], image.size * 2)
-            if min(right - left, bottom - top) >= 20:
+            if min(right - left, bottom - top) >= 26:
                 sprite = self._cut_out(image.crop((left, top, right, bottom)))
                 red, _, blue, opacity = np.moveaxis(np.asarray(sprite, np.float32), 2, 0)
-                if ((opacity > 128) & (red > 200) & (red - blue > 70)).mean() > 0.12:
+                if ((opacity > 128) & (red > 200) & (red - blue > 70)).mean() > 0.2:
                     return sprite
 
     def _decoy(self) -> Image.Image:
@@ -108,7 +131,7 @@ class RgbExamples:
             if rng.random() < 0.5:
                 draw.ellipse((22, 22, 42, 42), (255, 250, 225))
             return sprite.filter(ImageFilter.GaussianBlur(rng.uniform(0, 5)))
-        image, _ = self._quiet.draw()
+        image, _ = self._rooms.draw()
         glow = _glow(image.reduce(8))
         y, x = np.multiply(np.unravel_index((glow + rng.normal(0, 12, glow.shape)).argmax(), glow.shape), 8)
         across, down = rng.integers(14, 60, 2)
@@ -118,7 +141,7 @@ class RgbExamples:
     def _cut_out(self, patch: Image.Image) -> Image.Image:
         """The glowing part of a patch, or now and then all of it."""
         opacity = np.ones(patch.size[::-1])
-        if self._rng.random() < 0.8:
+        if self._rng.random() < 0.88:
             down, across = ((np.hanning(n + 2)[1:-1] * 5).clip(0, 1) for n in opacity.shape)
             opacity = ((_glow(patch) - self._rng.uniform(150, 220)) / 60).clip(0, 1) * np.outer(down, across)
         patch.putalpha(Image.fromarray((opacity * 255).astype(np.uint8)))
@@ -126,7 +149,7 @@ class RgbExamples:
 
     def _paste(self, image: Image.Image, sprite: Image.Image) -> Box:
         rng = self._rng
-        side = np.exp(rng.uniform(np.log(15), np.log(85)))
+        side = np.exp(rng.uniform(np.log(19), np.log(110)))
         stretch = np.sqrt(np.clip(sprite.width / sprite.height, 0.4, 2)) * rng.uniform(0.85, 1.2)
         width, height = round(side * stretch), min(round(side / stretch), HEIGHT - 1)
         sprite = sprite.resize((width, height), BILINEAR)
@@ -152,8 +175,8 @@ class RgbExamples:
             file = io.BytesIO()
             image.save(file, "JPEG", quality=int(rng.integers(35, 90)))
             image = Image.open(file)
-        warmth = rng.normal(0.02, 0.07)
-        gains = rng.uniform(0.8, 1.2) * np.array([1 + warmth, 1, 1 - 1.5 * warmth])
+        warmth = rng.normal(0.01, 0.05)
+        gains = rng.uniform(0.8, 1.12) * np.array([1 + warmth, 1, 1 - 1.5 * warmth])
         curve = 255 * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2))
         return np.asarray(image.point(np.outer(gains, curve).clip(0, 255).astype(int).ravel().tolist()))
 

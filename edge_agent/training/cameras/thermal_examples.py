@@ -1,15 +1,15 @@
 """Training examples for the thermal model. Every fire in them is simulated; HIT-UAV gives real backgrounds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image
 
 from edge_agent.config.units import IR_ALARM_AT_C
 from edge_agent.simulation.frames import smooth_noise
-from edge_agent.training.cameras.dataset import Example, Picture
+from edge_agent.training.cameras.dataset import MAYBE_FIRE, Example, Picture
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.inputs import Region, contrast_input, pool, temperature_input
+from edge_agent.vision.inputs import Pixels, Region, contrast_input, pool, temperature_input
 
 SIDE = 64
 CELLS = (8, 8)
@@ -121,7 +121,7 @@ class ThermalExamples:
             heat = np.sqrt(heat) * (0.03 + (turbulence - 0.6).clip(0))
         return np.asarray(heat / heat.max(), np.float32)
 
-    def _axes(self, shape: Shape, size: Floats) -> tuple[Floats, Floats]:
+    def _axes(self, shape: Shape, size: Iterable[float]) -> tuple[Floats, Floats]:
         """Each row's and column's distance from a random pixel, in units of `size` as a share of the frame."""
         down, across = (
             ((np.arange(length) - self._rng.integers(length)) / (length * share)).astype(np.float32)
@@ -130,5 +130,5 @@ class ThermalExamples:
         return down[:, None], across[None]
 
 
-def _cells(fire: Region) -> Region:
-    return pool(np.maximum, fire.astype(np.float32), CELLS) > 0
+def _cells(fire: Region) -> Pixels:
+    return (MAYBE_FIRE * pool(np.maximum, fire.astype(np.float32), CELLS)).astype(np.uint8)
