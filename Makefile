@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 
-.PHONY: demo test lint
+.PHONY: demo test lint oracles
 
 demo: $(UV)
 	$(UV) run --frozen --no-dev edge-agent demo $(ARGS)
@@ -16,6 +16,14 @@ lint: $(UV)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Independent implementations that some tests compare with. Their pins clash with ours, so each has its own environment.
+oracles: $(UV)
+	$(UV) venv --quiet --allow-existing .tools/pysparkplug
+	$(UV) pip install --quiet -p .tools/pysparkplug pysparkplug==0.6.1
+	$(UV) venv --quiet --allow-existing .tools/oracles
+	$(UV) pip install --quiet -p .tools/oracles scikit-learn==1.6.1 sklvq==0.1.2 pandas
+	$(UV) pip install --quiet -p .tools/oracles --no-deps pusion==0.2.0
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
