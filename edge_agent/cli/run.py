@@ -42,6 +42,7 @@ async def _serve(site_path: Path) -> None:
     from edge_agent.config.site import load_site
     from edge_agent.runtime.daemon import Daemon
 
+    daemon: Daemon
     loop = asyncio.get_running_loop()
     # The handlers run only once the loop does, by when the daemon exists.
     loop.add_signal_handler(signal.SIGHUP, lambda: daemon.reload())

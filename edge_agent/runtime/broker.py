@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
+from typing import Any
 
 from edge_agent.config.runtime import Address
 from edge_agent.errors import RunError
@@ -19,7 +20,13 @@ async def embedded_broker(address: Address) -> AsyncIterator[None]:
     # It logs a traceback for every client that leaves without a word.
     for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    broker = Broker(
+
+    class QuietBroker(Broker):  # type: ignore[misc]
+        async def stream_connected(self, *arguments: Any, **options: Any) -> None:
+            with contextlib.suppress(OSError):
+                await super().stream_connected(*arguments, **options)
+
+    broker = QuietBroker(
         {
             "listeners": {"default": {"type": "tcp", "bind": address.authority}},
             "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},

@@ -26,6 +26,7 @@ CHUNK_BYTES = 32 << 10  # about 600 readings: few enough for a short turn of the
 READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at the broker
 MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
 PACE_S = 0.004  # in a stream of messages, batches are this far apart; a lone message never waits
+MERGE_S = 0.05  # small reads this close together wait as one batch
 QUICKACK = getattr(socket, "TCP_QUICKACK", None)
 
 
@@ -142,9 +143,7 @@ class BufferedClient(paho.Client):
                 if not (data := paho.Client._sock_recv(self, CHUNK_BYTES)):
                     return self.end("the broker closed the connection")
                 self.backlog_bytes += len(data)
-                if self.backlog and len(self.backlog[-1][1]) + len(data) <= CHUNK_BYTES:
-                    data = self.backlog.pop()[1] + data
-                self.backlog.append((now, data))
+                self._keep(now, data)
                 if len(data) < CHUNK_BYTES and type(self._sock) is socket.socket:
                     break
             else:
@@ -158,6 +157,14 @@ class BufferedClient(paho.Client):
             with contextlib.suppress(OSError):
                 self._raw.setsockopt(socket.IPPROTO_TCP, QUICKACK, 1)
         return None
+
+    def _keep(self, now: float, data: bytes) -> None:
+        if self.backlog:
+            arrived, earlier = self.backlog[-1]
+            if now - arrived < MERGE_S and len(earlier) + len(data) <= CHUNK_BYTES:
+                self.backlog[-1] = arrived, earlier + data
+                return
+        self.backlog.append((now, data))
 
     def _schedule_turn(self) -> None:
         if not self._turn_due:

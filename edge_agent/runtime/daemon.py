@@ -19,9 +19,11 @@ from edge_agent.alarms.actions import Action
 from edge_agent.config.site import Site, load_site
 from edge_agent.console import services as console
 from edge_agent.delivery import services as delivery
+from edge_agent.delivery.channels import check_channels
 from edge_agent.engine import Engine
 from edge_agent.errors import InputError
 from edge_agent.events import Event, Payload, SystemEvent
+from edge_agent.feeds.service import camera_sources
 from edge_agent.fleet import services as fleet
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.router import Router
@@ -29,7 +31,7 @@ from edge_agent.readings import Reading
 from edge_agent.runtime import integrations
 from edge_agent.runtime.broker import embedded_broker
 from edge_agent.runtime.clock import TICK_S, Clock
-from edge_agent.runtime.credentials import broker_login, broker_tls
+from edge_agent.runtime.credentials import broker_login, broker_tls, listener_tls
 from edge_agent.runtime.link import MqttLink
 from edge_agent.runtime.listener import Listener
 from edge_agent.runtime.metrics import AgentMetrics, Stages
@@ -88,9 +90,9 @@ class Daemon:
         )
         self._listener = Listener(self, self._unhealthy, self._unready)
         self._retained = RetainedTopics(self, self.link, self._payload)
-        parts = (delivery.services, fleet.services, integrations.services, console.services)
-        own = [service for services in parts for service in services(self)]
-        self._services = [*own, self._retained, *(make(self) for make in extra)]
+        essential = delivery.services(self)
+        self._optional = [*fleet.services(self), *integrations.services(self), *console.services(self)]
+        self._services = [*essential, *self._optional, self._retained, *(make(self) for make in extra)]
         models = load_models(site, self._bundles())
         self._pipeline = Pipeline(site, models, self._clock, self.link, self._stages, self._after_step, self._on_frame)
         self.link.on_session = self._pipeline.broker_found
@@ -194,7 +196,7 @@ class Daemon:
                 self._pipeline.frames.run(),
                 self._reload_on_request(),
             ]
-            work += [self._listener.run(), *(service.run() for service in self._services)]
+            work += [self._listener.run(), *map(self._run_service, self._services)]
             link_task.append(asyncio.create_task(self.link.run()))
             tasks = [asyncio.create_task(job) for job in (self._stopping.wait(), *work)]
             stack.push_async_callback(_cancel, tasks)
@@ -212,6 +214,17 @@ class Daemon:
         self._stepping = False
         self.link.stop_acknowledging()
         self._systemd.stopping()
+
+    async def _run_service(self, service: Service) -> None:
+        # A defect in a dashboard or an integration must not keep restarting the fire detection.
+        while True:
+            try:
+                return await service.run()
+            except Exception as error:
+                if service not in self._optional:
+                    raise
+                self._blame(service, "run", error)
+            await asyncio.sleep(HOOK_FAULT_S / 2)
 
     async def _stop_service(self, service: Service) -> None:
         try:
@@ -302,12 +315,15 @@ class Daemon:
             try:
                 getattr(service, hook)(*arguments)
             except Exception as error:
-                name = type(service).__name__.lower()
-                first = name not in self._hook_errors
-                self._hook_errors[name] = self.now()
-                if first:
-                    log.exception("%s failed in %s", name, hook)
-                    self.report(name, f"{type(error).__name__} in {hook}: see the log")
+                self._blame(service, hook, error)
+
+    def _blame(self, service: Service, hook: str, error: Exception) -> None:
+        name = type(service).__name__.lower()
+        first = name not in self._hook_errors
+        self._hook_errors[name] = self.now()
+        if first:
+            log.error("%s failed in %s", name, hook, exc_info=error)
+            self.report(name, f"{type(error).__name__} in {hook}: see the log")
 
     def _unhealthy(self) -> str | None:
         return "the frame worker is stuck" if self._pipeline.frames.stuck else None
@@ -320,13 +336,16 @@ class Daemon:
     def _status_line(self) -> str:
         broker = "connected" if self.link.connected else "not connected"
         faults = f"; at fault: {', '.join(self._faults)}" if self._faults else ""
-        return f"watching {len(self.site.sensor)} sensors; broker {broker}{faults}"
+        return self._unhealthy() or f"watching {len(self.site.sensor)} sensors; broker {broker}{faults}"
 
 
 def check_runnable(site: Site) -> None:
     """Raises InputError for what only shows when secrets and certificates are read."""
     broker_login(site.mqtt)
     broker_tls(site.mqtt)
+    listener_tls(site.http)
+    check_channels(site)
+    camera_sources(site)
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:

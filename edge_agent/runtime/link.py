@@ -6,7 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import MQTTProtocolVersion
@@ -22,6 +22,8 @@ from edge_agent.runtime.threads import in_thread
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 CONNECT_TIMEOUT_S = 3.0
 VERSION_PROBE_S = 1.0  # some 3.1.1 brokers never answer a CONNECT of version 5
 SUBSCRIBE_TIMEOUT_S = 30.0
@@ -32,7 +34,7 @@ PROTOCOLS = {"auto": (paho.MQTTv5, paho.MQTTv311), "5": (paho.MQTTv5,), "3.1.1":
 
 
 class HandshakeError(ConnectionError):
-    """The address took the connection but not our CONNECT, perhaps for its version."""
+    """The address took the connection but gave no usable answer, perhaps for our version of MQTT."""
 
 
 class MqttLink:
@@ -81,7 +83,7 @@ class MqttLink:
         if settings != self._settings:
             self._settings = settings
             if self._client:
-                self._client.disconnect()
+                self._client.end("the settings have changed")
 
     def set_topics(self, topics: Mapping[str, int]) -> None:
         """The filters for `on_messages`, each with the highest QoS wanted."""
@@ -114,6 +116,10 @@ class MqttLink:
         """Nothing more will be handled, so let the broker keep what follows for the next run."""
         if self._client:
             self._client.acknowledging = False
+
+    def withdraw_will(self) -> None:
+        """End the connection with a DISCONNECT when the link is cancelled."""
+        self._will = None
 
     def flush(self) -> None:
         """Write what has been published now, and not at the loop's next turn."""
@@ -184,11 +190,8 @@ class MqttLink:
 
         client.on_connect, client.on_subscribe, client.on_publish = on_connect, self._on_suback, self._on_puback
         client.attach()
-        await asyncio.wait([accepted, client.closed], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-        if not accepted.done():
-            raise HandshakeError(client.closed.result() if client.closed.done() else "no answer")
-        if (reason := accepted.result()).is_failure:
-            wrong_version = reason.getName() == "Unsupported protocol version"  # type: ignore[no-untyped-call]
+        if (reason := await _answer(client, accepted, timeout)).is_failure:
+            wrong_version = reason.getName() == "Unsupported protocol version"
             raise (HandshakeError if wrong_version else ConnectionError)(f"refused: {reason}")
         self._keep_alive(client)
         return client
@@ -247,12 +250,7 @@ class MqttLink:
             if mid is None:
                 raise ConnectionError(await client.closed)
             answer = self._answers[mid] = asyncio.get_running_loop().create_future()
-            await asyncio.wait(
-                [answer, client.closed], timeout=SUBSCRIBE_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED
-            )
-            if not answer.done():
-                raise ConnectionError(client.closed.result() if client.closed.done() else "no answer to a subscription")
-            for (topic, _), reason in zip(request, answer.result(), strict=False):
+            for (topic, _), reason in zip(request, await _answer(client, answer, SUBSCRIBE_TIMEOUT_S), strict=False):
                 self._subscribed[topic] = not reason.is_failure
         for topic in [topic for topic in self._subscribed if topic not in wanted]:
             client.unsubscribe(topic)
@@ -282,6 +280,14 @@ class MqttLink:
                     handler(payload, retained)
                 except Exception:
                     log.exception("a message on %s could not be handled", topic)
+
+
+async def _answer(client: BufferedClient, answer: asyncio.Future[T], timeout: float) -> T:
+    either: list[asyncio.Future[Any]] = [answer, client.closed]
+    await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    if not answer.done():
+        raise HandshakeError(client.closed.result() if client.closed.done() else "no answer")
+    return answer.result()
 
 
 @contextlib.asynccontextmanager

@@ -54,6 +54,7 @@ class RetainedTopics(Service):
         self.online = False
         with contextlib.suppress(ConnectionError, TimeoutError):
             await asyncio.wait_for(self._link.deliver(self._status, b"offline", retain=True), GOODBYE_S)
+            self._link.withdraw_will()
 
     def on_events(self, payloads: Sequence[Payload]) -> None:
         for payload in payloads:

@@ -103,7 +103,11 @@ class Service:
         """Called in order, before the broker is connected and before the first step. An error ends the daemon."""
 
     async def run(self) -> None:
-        """Background work, cancelled at the end. It may return; an error ends the daemon, for systemd to restart."""
+        """Background work, cancelled at the end. It may return.
+
+        An error in delivery ends the daemon, for systemd to restart. In the fleet link, an integration or the console
+        it is reported, and `run` is called again later.
+        """
 
     async def stop(self) -> None:
         """Called in reverse order after the last step, while the broker is still connected."""

@@ -38,10 +38,10 @@ class Agent:
     def write_site(self):
         self.site_path.write_text(tomli_w.dumps(self.keys))
 
-    def start(self, wait="/readyz"):
+    def start(self, wait="/readyz", prefix=()):
         """`wait` is "/readyz" (subscribed and online), "/healthz" (running, with or without a broker) or None."""
         with (self.folder / "log").open("ab") as log:
-            command = [sys.executable, "-m", "edge_agent", "run", "-c", str(self.site_path)]
+            command = [*prefix, sys.executable, "-m", "edge_agent", "run", "-c", str(self.site_path)]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
         if wait:
             self.wait(lambda: self.get(wait)[0] == 200, wait)

@@ -1,0 +1,12 @@
+# Scrapes an agent on this host. For another host, set its [http] listen, and add a target.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - rules.yml
+
+scrape_configs:
+  - job_name: edge-agent
+    static_configs:
+      - targets: ["127.0.0.1:9464"]
