@@ -55,6 +55,7 @@ class StatusApi(Service):
         self._wake()
 
     def on_frame(self, sensor: str, payload: bytes, at: float) -> None:
+        self._picture.frame_times[sensor] = at
         self._previews.pop(sensor, None)
 
     def on_reload(self) -> None:

@@ -38,6 +38,8 @@ class Picture:
         self._ranks: dict[str, Rank] = {}
         self._faulty: dict[str, int] = {}
         self._changed = set(self.zones)
+        old_times = before.frame_times.items() if before else ()
+        self.frame_times: dict[str, float] = {name: at for name, at in old_times if host.latest_frame(name)}
         series: list[Series] = [("sensor", sensor.id) for sensor in self._site.sensor]
         for zone in self.zones:
             series += [("belief", zone), ("plausibility", zone)]
@@ -117,7 +119,7 @@ class Picture:
         alarmed = [pair for pair in sensors if _is_alarmed(pair[1])]
         alarmed.sort(key=lambda pair: not pair[1].past_level)
         faulty = [pair for pair in sensors if pair[1].health == "faulty"]
-        cameras = [sensor for sensor, _ in sensors if sensor.is_camera and self._host.latest_frame(sensor.id)]
+        cameras = [sensor for sensor, status in sensors if sensor.id in self.frame_times and status.health == "ok"]
         seeing = {sensor.id for sensor, _ in alarmed}
         camera = min(cameras, key=lambda sensor: (sensor.kind != "rgb", sensor.id not in seeing), default=None)
         return {
@@ -160,9 +162,12 @@ class Picture:
             "reason": status.reason,
             "weight": status.weight,
             "suppressed": status.suppressed,
-            "age": None if status.last_heard is None else round(self._host.now() - status.last_heard, 1),
-            "has_frame": self._host.latest_frame(sensor.id) is not None,
+            "age": self._age(status.last_heard),
+            "frame_age": self._age(self.frame_times.get(sensor.id)),
         }
+
+    def _age(self, t: float | None) -> float | None:
+        return None if t is None else round(self._host.now() - t, 1)
 
     def _time_of_day(self, t: float) -> str:
         return iso_time(time.time() + t - self._host.now())

@@ -17,6 +17,7 @@ const FIRES_NAMED = 3;
 const PAGES = new Map([["zone", zonePage], ["history", incidentsPage], ["incident", incidentPage]]);
 
 const state = { page: zonesPage, id: "", status: null, data: null, missing: null, demo: null, heard: 0, error: null };
+const incidentsShown = new Set();
 let following = new AbortController();
 
 const isStale = () => state.error !== null || Date.now() - state.heard > STALE_MS;
@@ -102,6 +103,9 @@ function draw() {
   document.title = [stale && "STALE", alarm, status?.site, "Fire detection"].filter(Boolean).join(" · ");
   const announcer = document.getElementById("announcer");
   if (announcer.textContent !== alarm) announcer.textContent = alarm;
+  // A new fire must not appear above the part of the page that is in view.
+  if (fires.some((zone) => !incidentsShown.has(zone.incident))) window.scrollTo(0, 0);
+  fires.forEach((zone) => incidentsShown.add(zone.incident));
 }
 
 async function route() {

@@ -67,20 +67,19 @@ export const zonePage = {
 
   view({ status, data: zone }) {
     const time = { ages: [...zone.history.ages, 0], seconds: span(status) };
-    const cameras = zone.sensors.filter((sensor) => sensor.has_frame);
+    const cameras = zone.sensors.filter((sensor) => sensor.frame_age !== null);
     return [
-      h("div.toolbar", {}, h("a.back", { href: "#/" }, icon("back"), "All zones"),
-        h("div.buttons", {},
-          h("button.small", { onclick: () => shelve({ zone: zone.zone }) }, "Shelve zone…"),
-          h("button.small", { onclick: () => permit(zone) }, "Hot work…"),
-          h("button.small", { onclick: () => drill(zone) }, "Drill…"))),
       zoneCard(zone, status, true),
+      h("div.actions.buttons", {},
+        h("button.small", { onclick: () => shelve({ zone: zone.zone }) }, "Shelve zone…"),
+        h("button.small", { onclick: () => permit(zone) }, "Hot work…"),
+        h("button.small", { onclick: () => drill(zone) }, "Drill…")),
       zone.shelves.map((shelf) => h("p.shelf", { "data-key": `shelf ${shelf.sensor} ${shelf.kinds.length > 0}` }, icon("paused"), h("span", {}, shelfText(shelf)),
         h("button.small", { onclick: () => endShelf(zone.zone, shelf) }, "End now"))),
       h("div.watch", {},
         cameras.length > 0 && h("div.cameras", {}, cameras.map((sensor) =>
           h("figure.panel", { "data-key": sensor.sensor }, frame(sensor.sensor, status),
-            h("figcaption", {}, h("b", {}, KINDS[sensor.kind]), h("span.quiet", {}, `${sensor.sensor} · ${duration(sensor.age)} ago`))))),
+            h("figcaption", {}, h("b", {}, sensor.sensor), h("span.quiet", {}, `${duration(sensor.frame_age)} ago`))))),
         beliefPanel(zone, time)),
       h("div.sensors", {}, zone.sensors.map((sensor) => sensorPanel(sensor, time))),
       pager(zone),

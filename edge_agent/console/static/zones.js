@@ -28,7 +28,7 @@ function tally({ counts }) {
     counts.blind > 0 && badge("blind", `${number(counts.blind)} blind`),
     counts.faulty > 0 && badge("faulty", count(counts.faulty, "faulty sensor")),
     counts.shelved > 0 && badge("paused", `${number(counts.shelved)} with a shelf or permit`),
-    h("span.quiet", {}, `${count(counts.zones, "zone")}, ${count(counts.sensors, "sensor")}`));
+    h("span.quiet.total", {}, `${count(counts.zones, "zone")}, ${count(counts.sensors, "sensor")}`));
 }
 
 /** Says that all is well only if the agent can know it. */
