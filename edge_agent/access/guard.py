@@ -4,8 +4,6 @@ Acting always needs an operator's bearer token. Viewing needs a token too, unles
 asked directly. Requests made by another site's page are refused, and so are those for a name that is not ours.
 """
 
-import ipaddress
-import logging
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,11 +14,10 @@ from aiohttp.typedefs import Handler
 
 from edge_agent.access.shared import SharedService
 from edge_agent.access.tokens import LOCAL, LOGIN_HEADER, Holder, ensure_local_token, matches, named_holders, sign
+from edge_agent.config.fleet import is_loopback
 from edge_agent.errors import InputError
 from edge_agent.runtime.service import Host
 from edge_agent.runtime.threads import in_thread
-
-log = logging.getLogger(__name__)
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -34,13 +31,6 @@ def json_response(value: Any) -> web.Response:
 def refusal(kind: type[web.HTTPError], reason: str, **options: Any) -> web.HTTPError:
     """An error to raise from a handler, with the body {"error": reason}."""
     return kind(text=orjson.dumps({"error": reason}).decode(), content_type="application/json", **options)
-
-
-def is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
 
 
 def _hostname(url: str) -> str:

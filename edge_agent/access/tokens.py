@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import hmac
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from edge_agent.store.folder import memory_file, write_private
 
 if TYPE_CHECKING:
     from edge_agent.config.delivery import DeliveryKeys
+
+log = logging.getLogger(__name__)
 
 LOCAL = "local"
 TOKEN_FILE = "token"
@@ -81,6 +84,8 @@ def ensure_local_token(state_folder: Path) -> str:
     for path in _places(state_folder):
         with contextlib.suppress(OSError):
             write_private(path, f"{token}\n".encode())
+            if path.parent != state_folder:
+                log.warning("the state folder takes no file, so the local token is in %s", path)
             break
     return token
 

@@ -1,6 +1,7 @@
 """`ack`, `reset`, `shelve`, `permit` and `drill`: an operator's actions on a running agent."""
 
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
@@ -14,7 +15,7 @@ from edge_agent.cli.options import echo_json, json_option
 from edge_agent.config.base import did_you_mean
 from edge_agent.config.site import load_site
 from edge_agent.delivery.wording import describe
-from edge_agent.errors import InputError
+from edge_agent.errors import InputError, RunError
 from edge_agent.events import Outcome
 from edge_agent.readings import KINDS
 
@@ -43,7 +44,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _send(
     action: dict[str, Any], site_path: Path | None, url: str | None, note: str, signed: bool, as_json: bool
-) -> None:
+) -> AgentClient:
     action = {key: value for key, value in (action | {"note": note}).items() if value not in (None, "", ())}
     if (site_path is None) == (url is None) or (signed and url):
         raise InputError("--signed needs -c SITE" if signed else "give either -c SITE or --url")
@@ -53,15 +54,14 @@ def _send(
         if client.token is None:
             raise InputError(f"no token to sign with: set ${TOKEN_VARIABLE}")
         click.echo(signed_command(site.site, client.token, action))
-        return
+        return client
     events = client.post("/api/actions", action)["events"]
     for event in events:
         if as_json:
             echo_json(event)
         else:
             click.echo(describe(event))
-    if not events:
-        click.echo("nothing changed", err=True)
+    return client
 
 
 _incident_option = click.option("--incident", metavar="ID", help="Act only if this is still the zone's incident.")
@@ -138,7 +138,22 @@ def permit(zone: str, kinds: tuple[str, ...], span: str, end: bool, **shared: An
 
 @click.command()
 @click.argument("zone", required=False)
+@click.option("--wait", default=15.0, show_default=True, metavar="SECONDS", help="How long the channels may take.")
 @_shared_options
-def drill(zone: str | None, **shared: Any) -> None:
-    """Send a message that is marked as a drill through every channel. Nothing is shut down."""
-    _send({"action": "drill", "zone": zone}, **shared)
+def drill(zone: str | None, wait: float, **shared: Any) -> None:
+    """Send a message that is marked as a drill through every channel, and say which took it. Nothing is shut down."""
+    client = _send({"action": "drill", "zone": zone}, **shared)
+    if shared["signed"]:
+        return
+    deadline = time.monotonic() + wait
+    while True:
+        channels = [channel for channel in client.get("/api/deliveries")["channels"] if not channel["shutdown"]]
+        late = [channel["name"] for channel in channels if channel["alarms_pending"]]
+        if not late or time.monotonic() >= deadline:
+            break
+        time.sleep(0.1)
+    for channel in channels:
+        state = f"NOT delivered ({channel['error'] or 'no answer yet'})" if channel["name"] in late else "delivered"
+        click.echo(f"{channel['name']}: {state}", err=shared["as_json"])
+    if late:
+        raise RunError(f"the drill has not got through {', '.join(late)}: the agent goes on trying")

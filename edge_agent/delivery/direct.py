@@ -1,9 +1,9 @@
 """Direct delivery through an Apprise URL. Apprise blocks, and is slow to import, so each channel has a thread."""
 
 import asyncio
-import html
 import logging
 import weakref
+from functools import partial
 from typing import Any
 
 from edge_agent.config.delivery import Notify
@@ -32,7 +32,9 @@ class Direct:
             import apprise
 
             logging.getLogger("apprise").disabled = True  # its messages quote URLs and answers
-            asset = apprise.AppriseAsset(app_id="edge-agent", app_desc="edge-agent", image_url_mask="")
+            asset = apprise.AppriseAsset(
+                app_id="edge-agent", app_desc="edge-agent", image_url_mask="", async_mode=False
+            )
             self._service = apprise.Apprise.instantiate(self._url, asset=asset)
         if self._service is None:
             raise InputError("Apprise cannot use this url: check its scheme, credentials and recipients")
@@ -56,22 +58,20 @@ class Direct:
 
     def _send(self, event: Payload, jpeg: bytes | None) -> bool:
         service = self.load()
-        from apprise import NotifyFormat, NotifyType
+        from apprise import Apprise, NotifyFormat, NotifyType
         from apprise.attachment.memory import AttachMemory
 
         if self._is_sms or service.body_maxlen <= wording.SMS_LENGTH:
             title, body = "", wording.sms(event)
         else:
             title, body = wording.title(event), wording.letter(event)
-        if service.notify_format == NotifyFormat.HTML:
-            body = html.escape(body).replace("\n", "<br>\n")
-            title = title if service.title_maxlen else ""  # it would be put into the body as it is
         urgent = is_fire(event) or event["type"] in ("repeat", "returned")
         kind = NotifyType.FAILURE if urgent else NotifyType.WARNING
-        message = {"body": body, "title": title, "notify_type": kind}
+        # Declared as text, so that Apprise escapes it for a service that takes HTML or Markdown.
+        send = partial(Apprise(service).notify, body, title, kind, body_format=NotifyFormat.TEXT)
         if jpeg and service.attachment_support:
             frame = AttachMemory(content=jpeg, name="frame.jpg", mimetype="image/jpeg")
-            if service.notify(**message, attach=frame):
+            if send(attach=frame):
                 return True
         # A service that takes no picture, or not this one, must still get the words.
-        return bool(service.notify(**message))
+        return bool(send())

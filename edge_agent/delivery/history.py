@@ -9,8 +9,9 @@ from prometheus_client.registry import Collector
 
 from edge_agent.access.guard import Guard, json_response, refusal
 from edge_agent.delivery.desk import Delivery
-from edge_agent.delivery.letters import Result
+from edge_agent.delivery.letters import Lane, Result
 from edge_agent.delivery.outbox import Line
+from edge_agent.delivery.shutdown import ShutdownLine
 from edge_agent.runtime.service import Host, Service
 from edge_agent.store.incidents import delivery
 from edge_agent.store.stamp import age
@@ -93,7 +94,9 @@ class History(Service, Collector):
         channels = [
             {
                 "name": name,
+                "shutdown": isinstance(line, ShutdownLine),
                 "pending": len(line),
+                "alarms_pending": len(line) - len(line.lanes[Lane.FAULT]),
                 "oldest_s": _oldest_s(line),
                 "delivered": line.results["delivered"],
                 "failures": line.failures,

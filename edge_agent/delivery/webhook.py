@@ -13,9 +13,9 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from edge_agent.access.guard import is_loopback
 from edge_agent.access.tokens import sign
 from edge_agent.config.delivery import Notify
+from edge_agent.config.fleet import is_loopback
 from edge_agent.delivery.letters import SendError
 from edge_agent.errors import InputError
 from edge_agent.events import Payload

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import time
 from pathlib import Path
 
 import orjson
@@ -13,6 +14,7 @@ from edge_agent.store.folder import write_private
 log = logging.getLogger(__name__)
 
 _SLACK_BYTES = 1 << 20
+_RETRY_S = 5.0
 
 
 def _line(changes: Changes) -> bytes:
@@ -26,6 +28,7 @@ class Journal:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._room = _SLACK_BYTES
+        self._retry_at = 0.0
         if path is None:
             log.warning("no private folder in /dev/shm or $RUNTIME_DIRECTORY: a crash loses what is not on disk yet")
 
@@ -40,7 +43,7 @@ class Journal:
 
     def append(self, changes: Changes, unsaved: Changes) -> None:
         """`unsaved` is all that the journal must hold, `changes` included."""
-        if self._path is None:
+        if self._path is None or time.monotonic() < self._retry_at:
             return
         line = _line(changes)
         self._room -= len(line)
@@ -58,7 +61,7 @@ class Journal:
         if self._path is None:
             return
         line = _line(unsaved)
-        self._room = len(line) + _SLACK_BYTES
+        self._room, self._retry_at = len(line) + _SLACK_BYTES, 0.0
         try:
             if unsaved:
                 self._path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -66,7 +69,7 @@ class Journal:
                 return
         except OSError as error:
             log.warning("cannot write the crash journal %s: %s", self._path, error.strerror)
-            self._room = 0
+            self._room, self._retry_at = 0, time.monotonic() + _RETRY_S
         # An outdated journal would undo later changes, so none is better.
         with contextlib.suppress(OSError):
             self._path.unlink()

@@ -104,7 +104,7 @@ class Mailbox:
 
 
 class SmallDisk:
-    """A tmpfs in a mount namespace of its own, which ends with this object. Raises OSError where that is not allowed."""
+    """A tmpfs in a mount namespace of its own. Raises OSError where that is not allowed."""
 
     def __init__(self, path, megabytes=16):
         path.mkdir(parents=True, exist_ok=True)

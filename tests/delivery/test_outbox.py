@@ -1,0 +1,163 @@
+"""The queues' rules, in a daemon within the test's process, with a real store and a real receiver."""
+
+import asyncio
+import itertools
+import ssl
+import threading
+
+import pytest
+import trustme
+from hypothesis import given
+from hypothesis import strategies as st
+from support.brokers import free_port, wait_until
+from support.receivers import Receiver
+
+from edge_agent.config.delivery import Notify
+from edge_agent.config.site import parse_site
+from edge_agent.delivery import wording
+from edge_agent.delivery.desk import Delivery
+from edge_agent.delivery.letters import SendError
+from edge_agent.delivery.webhook import Webhook, retry_after
+from edge_agent.runtime.daemon import Daemon
+
+NUMBERS = itertools.count()
+
+
+def event(kind, **fields):
+    return {"id": f"e{next(NUMBERS)}", "type": kind, "time": "2027-01-02T10:15:00.000Z", "site": "p"} | fields
+
+
+def zone(state, name="bay1", **fields):
+    incident = f"i{next(NUMBERS)}" if state == "fire" else None
+    return event("zone", zone=name, state=state, incident=incident, belief=0.93, reason="why", evidence=[]) | fields
+
+
+def fault():
+    return event("system", component=f"part{next(NUMBERS)}", health="faulty", reason="broken")
+
+
+async def until(condition):
+    return await asyncio.to_thread(wait_until, condition)
+
+
+@pytest.fixture
+async def start(mosquitto, receiver, detectors, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
+    running = []
+
+    async def start(**keys):
+        keys |= {"site": "p", "state_dir": "state", "sensor": detectors, "notify": [receiver.notify("sms")]}
+        keys |= {"mqtt": {"url": mosquitto.url}, "http": {"listen": f"127.0.0.1:{free_port()}"}}
+        daemon = Daemon(parse_site(keys, tmp_path / "site.toml"))
+        running.append((daemon, asyncio.create_task(daemon.run())))
+        await until(lambda: daemon.link.connected)
+        return daemon
+
+    yield start
+    for daemon, task in running:
+        daemon.stop()
+        await task
+
+
+async def test_a_fire_goes_ahead_of_faults_and_is_never_evicted(start, receiver, client):
+    daemon = await start(storage={"outbox": 40})
+    first, blind, second = zone("fire"), zone("blind", "bay2"), zone("fire", "bay2")
+    faults = [fault() for _ in range(100)]
+    for batch in ([first], faults, [blind], [second]):
+        daemon.announce(batch)
+
+    await until(lambda: receiver.events(id=faults[-1]["id"]) and client.events(id=faults[-1]["id"]))
+    calls = [call for call in receiver.events() if not call.get("component", "").startswith("outbox")]
+    assert calls[:2] == [first, second]
+    assert 30 < len(calls[2:]) <= 38 and calls[2:] == faults[-len(calls[2:]) :]
+    alerts = client.events()
+    assert alerts.index(blind) + 1 == alerts.index(second) < alerts.index(faults[-1])
+    assert client.events(component="outbox:sms", health="faulty")
+
+
+async def test_fires_are_kept_beyond_the_bound(start, receiver):
+    daemon = await start(storage={"outbox": 10, "quota_mb": 0})
+    fires = [zone("fire") for _ in range(15)]
+    daemon.announce([zone("warning"), *fires])
+    assert await until(lambda: len(found := receiver.events(type="zone")) >= 15 and found) == fires
+
+
+async def test_a_fire_does_not_wait_for_a_fault_in_flight(start, receiver, cleanup):
+    entered, release = threading.Event(), threading.Event()
+    cleanup.callback(release.set)
+    receiver.answer = lambda _, sent: 200 if sent["type"] == "zone" else entered.set() or (release.wait() and 200)
+    daemon = await start()
+    daemon.announce([fault()])
+    await until(entered.is_set)
+    daemon.announce([zone("fire")])
+    await until(lambda: receiver.calls)
+    assert Delivery.of(daemon).outbox.lines["sms"].failures == 0
+
+
+async def test_retries_keep_their_order_and_key_and_heed_retry_after(start, receiver):
+    answers = iter([(429, {"Retry-After": "1"}), 500, (302, {"Location": "/elsewhere"})])
+    receiver.answer = lambda *_: next(answers, 200)
+    daemon = await start()
+    warning, fire = zone("warning"), zone("fire")
+    daemon.announce([warning])
+    await until(lambda: Delivery.of(daemon).outbox.lines["sms"].failures)
+    daemon.announce([fire])
+    await until(lambda: len(receiver.events()) == 2)
+    assert [call.headers["Idempotency-Key"] for call in receiver.calls] == [warning["id"]] * 4 + [fire["id"]]
+    assert receiver.calls[1].at - receiver.calls[0].at >= 1
+    assert {call.channel for call in receiver.calls} == {"sms"}
+
+
+async def test_a_message_that_the_receiver_rejects_steps_aside_and_is_not_lost(start, receiver):
+    receiver.answer = lambda _, sent: 422 if sent["state"] == "warning" and not receiver.events() else 200
+    daemon = await start()
+    warning, fire = zone("warning"), zone("fire")
+    daemon.announce([warning, fire])
+    assert await until(lambda: len(found := receiver.events()) == 2 and found) == [fire, warning]
+
+
+async def test_a_flapping_warning_is_told_once_and_again_when_another_sensor_joins(start, receiver):
+    daemon = await start(alarms={"settle": 0.1})
+    for _ in range(100):
+        daemon.announce([zone("warning"), zone("normal")])
+    joined = zone("warning", evidence=[{"sensor": "smoke", "p_fire": 0.9, "past_level": False}])
+    daemon.announce([joined, zone("normal")])
+    await until(lambda: receiver.events(state="normal"))
+    daemon.announce([zone("warning")])
+    await until(lambda: len(receiver.events()) == 4)
+    assert [sent["state"] for sent in receiver.events()] == ["warning", "warning", "normal", "warning"]
+
+
+async def test_a_service_over_tls_is_trusted_only_through_its_authority(tmp_path, cleanup):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    service = Receiver(context).start()
+    cleanup.callback(service.stop)
+    with pytest.raises(SendError, match="TLS"):
+        await Webhook(service.url, Notify(channel="sms", url=service.url), None)(zone("fire"))
+    await Webhook(service.url, Notify(channel="sms", url=service.url, ca_file=tmp_path / "ca.pem"), None)(zone("fire"))
+    assert len(service.events()) == 1
+
+
+def test_a_retry_after_date_is_read_against_the_senders_clock():
+    assert retry_after({"Retry-After": "Sat, 02 Jan 1999 10:00:30 GMT", "Date": "Sat, 02 Jan 1999 10:00:00 GMT"}) == 30
+
+
+@given(st.text())
+def test_no_retry_after_header_is_an_error(text):
+    assert retry_after({"Retry-After": text}) >= 0
+
+
+def test_an_sms_says_where_why_and_how_sure():
+    fire = zone("fire", site="plant1", reason="smoke and gas agree")
+    assert wording.sms(fire) == "FIRE: plant1 bay1 (belief 93%): smoke and gas agree 10:15Z"
+
+
+@given(st.sampled_from(["abc 1-", "ab€{", "склад", "a🔥"]), st.data(), st.sampled_from(["zone", "repeat"]))
+def test_any_message_fits_one_sms(letters, data, kind):
+    site, name, reason = (data.draw(st.text(letters, min_size=1, max_size=300)) for _ in range(3))
+    text = wording.sms(zone("fire", name, site=site, reason=reason, type=kind))
+    limit = 160 if text.isascii() and "{" not in text else 70
+    assert len(text.encode("utf-16-le")) // 2 <= limit
+    assert text.startswith("FIRE") and "93%" in text and name[:3].strip() in text
