@@ -125,10 +125,10 @@ class Columns:
 
     def _score(self, text: str) -> FrameScore:
         try:
-            score = self._scores.validate_json(text)
+            score = self._scores.validate_json(text.replace('"p_fire":null', '"p_fire":NaN'))  # a rejected frame
         except ValueError:
             score = None
-        if score is None or not 0 <= score.p_fire <= 1 or not -LARGEST < (score.peak or 0) < LARGEST:
+        if score is None or score.p_fire < 0 or score.p_fire > 1 or not -LARGEST < (score.peak or 0) < LARGEST:
             raise ValueError('a score is JSON like {"p_fire": 0.5, "peak": 80}')
         return score
 

@@ -5,6 +5,7 @@ import gzip
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Self, TextIO, TypeAlias
@@ -14,13 +15,14 @@ from edge_agent.errors import InputError
 from edge_agent.ingest.columns import CellReader, Columns, spell
 from edge_agent.ingest.table import Table, open_table
 from edge_agent.ingest.times import LATEST, MICROS, TimeReader, is_time_column
-from edge_agent.ingest.values import LARGEST, Converter
+from edge_agent.ingest.values import LARGEST, TRUTH, Converter, normal_form
 from edge_agent.readings import Reading, Value
 
 BATCH_ROWS = 4096
 WINDOW_ROWS = 100_000  # how far a reading may lie from its place in time order
 SENSOR_COLUMNS = ("sensor", "sensor_id", "sensor id", "id", "tag", "tagname", "tag name", "name")
 VALUE_COLUMNS = ("value", "reading", "val")
+REMARK_COLUMNS = ("", "note", "notes", "remark", "remarks", "comment", "comments")
 EXPECTED_HEADER = "time,sensor,value or time,<id>,<id>..."
 
 Row: TypeAlias = tuple[float, str, Value | Path]
@@ -97,7 +99,7 @@ class _Parser:
         is_long = sensor_at is not None and value_at is not None
         wide = [] if is_long else [(index, *self._wide_column(index)) for index in self._others]
         append, last_cell, micros = out.append, None, 0
-        for row in table:
+        for row in self._rows():
             cell = row[time_at] if date_at is None else self._time_cell(row)
             if cell != last_cell:
                 if not any(map(str.strip, row)) if not cell.strip() else cell == table.header[time_at]:
@@ -129,8 +131,21 @@ class _Parser:
 
     def _wide_column(self, index: int) -> tuple[str, bool, CellReader]:
         """A column with no name is a margin, or a data frame's row numbers."""
-        name = self._table.header[index]
-        return self._columns.column(name) if name else ("", False, lambda cell: None)
+        name, key = self._table.header[index], self._table.keys[index]
+        if not self._columns.knows(name):
+            if key in REMARK_COLUMNS:
+                return "", False, lambda cell: None
+            if key in SENSOR_COLUMNS + VALUE_COLUMNS:
+                raise self._table.error(f"the header must be {EXPECTED_HEADER}: a column is missing")
+        return self._columns.column(name)
+
+    def _rows(self) -> Iterator[list[str]]:
+        """Loggers often put a row of units under the header."""
+        rows = iter(self._table)
+        first = next(rows, None)
+        if first is None or not any(re.search(r"^\W*\d|\d\d", cell) or normal_form(cell) in TRUTH for cell in first):
+            return rows
+        return chain([first], rows)
 
 
 def _read_cell(cell: str, as_it_stands: bool, read: CellReader) -> Value | Path | None:

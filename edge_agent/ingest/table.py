@@ -4,6 +4,7 @@ import csv
 import gzip
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -54,12 +55,16 @@ class Table:
         while not self.header[-1]:
             self.header.pop()
         self.keys = [column_key(name) for name in self.header]
-        if len(set(named := [key for key in self.keys if key])) < len(named):
-            twice = next(key for key in named if named.count(key) > 1)
-            raise self.error(f"the column {twice!r} appears twice")
+        for key, count in Counter(self.keys).items():
+            if key and count > 1:
+                raise self.error(f"the column {key!r} appears twice")
         self.sample = list(csv.reader(head[self._above + 1 :], delimiter=self._delimiter, skipinitialspace=True))
         """The first rows, as they stand."""
-        shown = {next(iter(marks)) for row in self.sample for cell in row if len(marks := _marks_shown(cell)) == 1}
+        shown = {
+            mark
+            for mark in ".,"
+            if any(mark in cell and _marks_shown(cell.strip()) == {mark} for row in self.sample for cell in row)
+        }
         self._mark = shown.pop() if len(shown) == 1 else None
 
     @property

@@ -11,9 +11,13 @@ MICROS = 1_000_000
 DAY = 86_400 * MICROS
 EPOCH_FROM_S = 3e8  # 1979: a smaller number is seconds since some start
 LATEST = 250_000_000_000 * MICROS  # within the years that a date can have
+SERIAL_OF_1970 = 25_569  # spreadsheets keep a date as days since 1900
 UNITS = {"s": MICROS, "sec": MICROS, "seconds": MICROS, "ms": 1000, "min": 60 * MICROS, "h": 3600 * MICROS}
 
-_NAME = re.compile(r"(?:time|time ?stamp|date[ _/]?time|date|t|ts)(?:[ _]*[(\[]?(s|sec|seconds|ms|min|h|utc)[)\]]?)?")
+_NAME = re.compile(
+    r"(?:time|time ?stamp|date[ _/]?time|date|t|ts)(?:[ _]*[(\[]?(s|sec|seconds|ms|min|h|days|utc)[)\]]?)?"
+)
+_SERIAL = re.compile(r"(3[6-9]|[4-6]\d)\d{3}[.,]\d{5,}")  # a time of day in this century, in such days
 _CLOCK = re.compile(
     r"(?:^|[ T,_]+)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$",
     re.IGNORECASE,
@@ -54,6 +58,8 @@ class TimeReader:
         self._table = table
         name = _NAME.fullmatch(key)
         self._unit: float | None = UNITS.get(name[1]) if name else None
+        self._is_serial = bool(name and name[1] == "days")
+        self._may_be_serial = not self._unit and any(_SERIAL.fullmatch(cell.strip()) for cell in sample[:20])
         self._form: str | None = None
         self._previous_clock = 0
         self._sample = sample
@@ -85,6 +91,12 @@ class TimeReader:
         return micros
 
     def _from_number(self, number: float, text: str) -> tuple[str, int]:
+        if self._is_serial and 0 < number < 1e6:
+            return "a date", round((number - SERIAL_OF_1970) * DAY / 1000) * 1000
+        if self._may_be_serial:
+            raise self._table.error(
+                f'{text!r} may be seconds or a spreadsheet\'s date: name the column "time (s)" or "time (days)"'
+            )
         # Epoch times in seconds, milliseconds, microseconds and nanoseconds lie a thousandfold apart.
         steps = ((1e17, 1e-3), (1e14, 1), (1e11, 1000))
         factor = self._unit or next((factor for least, factor in steps if number >= least), MICROS)

@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 import tracemalloc
 
 import pytest
@@ -53,6 +54,7 @@ def rows(recording):
         "Export of bay 1, by time\nDate:,2027-01-31\n\ntime,heat,flame,,\n\n5,20.5,1,,\n,,,,\n  \n95,1021.25,,,\n\n",
         "value,timestamp,tag\n1021.25,95,heat\n20.5,5,heat\n1,5,flame\n",
         ",time,heat,flame\n0,5,20.5,1\n1,95,1021.25,\n",
+        "time,heat,flame,Remarks\ns,°C,-,\n5,20.5,1,door open\n95,1021.25,,\n",
         "time (ms),heat,flame\n5000,20.5,1\n95000,1021.25,\n",
         "time,heat,flame\n9:00:00,20.5,1\ntime,heat,flame\n9:01:30,1021.25,\n",
     ],
@@ -80,6 +82,17 @@ def test_dates_and_epoch_times_give_the_same_start(saved, first, second):
     assert (rows(recording), recording.start) == (CLEAN, START)
 
 
+def test_a_spreadsheets_day_numbers_are_read_if_the_header_says_so(saved):
+    recording = saved("time (days),heat,flame\n46418.375,20.5,1\n46418.3760416667,1021.25,\n")
+    assert (rows(recording), recording.start) == (CLEAN, START)
+
+
+def test_the_score_of_a_rejected_frame_comes_back(tmp_path):
+    with RecordingWriter(tmp_path / "r.csv", SITE) as writer:
+        writer.write([(0, "cam", FrameScore(math.nan))])
+    assert math.isnan(rows(Recording(writer.path, SITE))[0][2].p_fire)
+
+
 def test_a_date_may_have_its_own_column_and_a_later_day_settles_its_order(saved):
     assert rows(saved("Date,Time,heat\n12/01/2027,23:59:00,1\n13/01/2027,00:00:00,2\n"))[-1] == (60, "heat", 2)
 
@@ -95,6 +108,8 @@ def test_a_date_may_have_its_own_column_and_a_later_day_settles_its_order(saved)
         ("time,heat\n1,20,5\n", "line 2: 3 cells under a header of 2"),
         ("time;heat\n1;1.024\n2;998\n", "line 2: '1.024' may hold a decimal mark or a thousands separator"),
         ('time,heat\n1,"1,024"\n', "line 2: '1,024' may hold"),
+        ("time,heat\n46418.375,1\n46418.376042,1\n", r"line 2: .* seconds or a spreadsheet's date"),
+        ("time,value\n1,1\n", "a column is missing"),
         ("time,heat\nsoon,1\n", "line 2: 'soon' is not a time"),
         ("time,heat\nnan,1\n", "line 2: 'nan' is not a time"),
         ("time,heat\n1,1\n,2\n", "line 3: the time is missing"),
