@@ -1,0 +1,265 @@
+"""edge-agent hub"""
+
+import asyncio
+import functools
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from edge_agent.cli.operate import parse_duration
+from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option
+from edge_agent.config.base import explain
+from edge_agent.config.fleet import is_loopback
+from edge_agent.config.runtime import Http, Mqtt
+from edge_agent.errors import InputError
+from edge_agent.hub import registry, rollout
+from edge_agent.hub.database import FILE_NAME, Database
+
+log = logging.getLogger(__name__)
+
+DATABASE_VARIABLE = "EDGE_AGENT_HUB_DATABASE"
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+Keys = TypeVar("Keys", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a hub keeps its things."""
+
+    state_dir: Path
+    url: str | None
+    key_file: Path
+
+    def open(self, *, create: bool = False) -> Database:
+        if not (create or self.url or os.path.lexists(self.state_dir / FILE_NAME)):
+            raise InputError(f"there is no hub in {self.state_dir}, or it is not yours to read: check --state-dir")
+        return Database(self.url, self.state_dir)
+
+
+def _with_place(function: Callable[..., None]) -> Callable[..., None]:
+    @click.option(
+        "--state-dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        envvar=["EDGE_AGENT_HUB_STATE_DIR", "STATE_DIRECTORY"],
+        required=True,
+        help="Holds the signing key and the SQLite file. Default: $EDGE_AGENT_HUB_STATE_DIR.",
+    )
+    @click.option(
+        "--database",
+        metavar="URL",
+        envvar=DATABASE_VARIABLE,
+        help=f"postgresql://… in place of SQLite. With a password, put it in ${DATABASE_VARIABLE}.",
+    )
+    @click.option("--key", type=Path, help=f"The signing key. Default: {registry.KEY_FILE} in the state folder.")
+    @functools.wraps(function)
+    def located(state_dir: Path, database: str | None, key: Path | None, **options: Any) -> None:
+        function(Place(state_dir, database, key or state_dir / registry.KEY_FILE), **options)
+
+    return located
+
+
+def _training_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--base", type=FOLDER, metavar="BUNDLE", help="The models to correct. Default: the shipped ones."),
+        click.option(
+            "--regression", type=FOLDER, multiple=True, help="Labelled recordings that a release must pass too."
+        ),
+        click.option(
+            "--quorum",
+            type=click.IntRange(1),
+            default=2,
+            show_default=True,
+            help="How many sites must report a mistake before it is mended.",
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def _checked(table: type[Keys], **keys: Any) -> Keys:
+    try:
+        return table(**keys)
+    except ValidationError as error:
+        raise InputError("; ".join(explain(error))) from None
+
+
+@click.group()
+def command() -> None:
+    """Run and manage the central server. Every subcommand works on the hub's store, whether or not it is serving."""
+
+
+@command.command()
+@click.option("--listen", default="127.0.0.1:9470", show_default=True, metavar="ADDRESS", help="As host:port.")
+@click.option("--cert-file", type=EXISTING_FILE, help="A TLS certificate. Needed on any address but loopback.")
+@click.option("--key-file", type=EXISTING_FILE, help="Its key, unless --cert-file holds that too.")
+@click.option("--retrain-every", default="1d", show_default=True, help="Such as 6h, or never.")
+@click.option("--soak", default="1d", show_default=True, help="How long the canaries run a release before the rest do.")
+@click.option(
+    "--rate", type=click.FloatRange(0.01), default=10, show_default=True, help="Requests a second from each site."
+)
+@click.option("--broker", metavar="URL", help="An MQTT broker on which to tell the sites of releases.")
+@_training_options
+@_with_place
+def serve(
+    place: Place,
+    listen: str,
+    cert_file: Path | None,
+    key_file: Path | None,
+    retrain_every: str,
+    soak: str,
+    rate: float,
+    broker: str | None,
+    base: Path | None,
+    regression: tuple[Path, ...],
+    quorum: int,
+) -> None:
+    """Take the sites' updates, retrain on a schedule, and serve the releases and the fleet's page."""
+    from edge_agent.hub import serve as running
+
+    http = _checked(Http, listen=listen, cert_file=cert_file, key_file=key_file)
+    if not (cert_file or is_loopback(http.address.host)):
+        raise InputError("plain HTTP would expose the sites' tokens, so it is for loopback only: give --cert-file")
+    every_s, soak_s = 0.0 if retrain_every.lower() == "never" else parse_duration(retrain_every), parse_duration(soak)
+    mqtt = _checked(Mqtt, url=broker) if broker else None
+    logging.getLogger("edge_agent").setLevel(logging.INFO)
+    database = place.open(create=True)
+    registry.public_key(database, place.key_file)
+    try:
+        registry.signing_key(database, place.key_file)
+    except InputError as error:
+        log.warning("this replica serves, and does not retrain: %s", error)
+        every_s = 0.0
+    arguments = [f"--state-dir={place.state_dir}", f"--key={place.key_file}", f"--quorum={quorum}"]
+    arguments += [f"--regression={folder}" for folder in regression] + ([f"--base={base}"] if base else [])
+    environment = {**os.environ, DATABASE_VARIABLE: place.url or ""}
+    asyncio.run(running.serve(database, running.Options(http, rate, soak_s, every_s, arguments, environment, mqtt)))
+
+
+_replace_option = click.option("--replace", is_flag=True, help="End the present token and make a new one.")
+
+
+@command.command("add-site")
+@click.argument("name")
+@click.option("--url", default="https://hub.example.com:9470", help="The hub's address, as the site reaches it.")
+@click.option("--canary", is_flag=True, help="This site gets every release first.")
+@_replace_option
+@json_option
+@_with_place
+def add_site(place: Place, name: str, url: str, canary: bool, replace: bool, as_json: bool) -> None:
+    """Make a token for the site NAME, and print the tables for its site file. The token is shown only now."""
+    database = place.open(create=True)
+    key = registry.public_key(database, place.key_file)
+    token = registry.issue(database, name, "site", canary=canary, replace=replace)
+    if as_json:
+        echo_json({"site": name, "token": token, "key": key})
+    else:
+        click.echo(tomli_w.dumps({"hub": {"url": url, "token": token}, "updates": {"keys": [key]}}), nl=False)
+
+
+@command.command("add-viewer")
+@click.argument("name")
+@_replace_option
+@_with_place
+def add_viewer(place: Place, name: str, replace: bool) -> None:
+    """Make a token for the fleet's page. A browser takes it as the password."""
+    click.echo(registry.issue(place.open(create=True), name, "viewer", replace=replace))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--viewer", is_flag=True, help="NAME is a viewer, and not a site.")
+@_with_place
+def revoke(place: Place, name: str, viewer: bool) -> None:
+    """End NAME's token at once. A revoked site's labels are left out of later releases."""
+    registry.revoke(place.open(), name, "viewer" if viewer else "site")
+    click.echo(f"The token of {name} is revoked.")
+
+
+@command.command()
+@_with_place
+def key(place: Place) -> None:
+    """Print the public key that the sites must trust."""
+    click.echo(registry.public_key(place.open(), place.key_file))
+
+
+@command.command()
+@_training_options
+@json_option
+@_with_place
+def retrain(place: Place, base: Path | None, regression: tuple[Path, ...], quorum: int, as_json: bool) -> None:
+    """Retrain now, and release to the canaries if the new models pass. Exits 0 either way."""
+    from edge_agent.evaluation.cases import load_cases
+    from edge_agent.hub.rounds import Policy, run_round
+
+    database, policy = place.open(), Policy([base] if base else [], load_cases(regression), quorum)
+    signing_key = registry.signing_key(database, place.key_file)
+    result = run_round(database, signing_key, policy, functools.partial(click.echo, err=True))
+    if as_json:
+        echo_json(asdict(result))
+    else:
+        click.echo("\n  ".join([result.summary, *result.checks]))
+
+
+@command.command()
+@json_option
+@_with_place
+def status(place: Place, as_json: bool) -> None:
+    """Show the gateways and the releases."""
+    from edge_agent.hub.overview import overview
+
+    fleet = overview(place.open())
+    if as_json:
+        echo_json(fleet)
+        return
+    for gateway in fleet["gateways"]:
+        name = "/".join(filter(None, (gateway["site"], gateway["agent"])))
+        heard = f"version {gateway['version']:<4} heard {gateway['seen']}" if gateway["seen"] else ""
+        click.echo(f"{name:24} {gateway['condition']:12} {heard}".rstrip())
+    if not fleet["gateways"]:
+        click.echo("No site yet: `edge-agent hub add-site NAME` adds one.")
+    for release in fleet["releases"]:
+        why = release["reason"] or f"at {', '.join(release['canaries'])}"
+        click.echo(f"release {release['version']}: {release['state']} ({''.join(filter(str.isprintable, why))})")
+    if last := fleet["last_round"]:
+        click.echo(f"last retraining, {last['time']}: {last['summary']}")
+
+
+_version_argument = click.argument("version", type=click.IntRange(1, 2**31 - 1))
+
+
+@command.command()
+@_version_argument
+@_with_place
+def promote(place: Place, version: int) -> None:
+    """Offer VERSION to every site now, also if it was halted. Each site still makes its own checks."""
+    with place.open().transaction() as connection:
+        rollout.set_state(connection, version, "released", "promoted by hand")
+    click.echo(f"Version {version} is offered to every site.")
+
+
+@command.command()
+@_version_argument
+@_with_place
+def halt(place: Place, version: int) -> None:
+    """Stop offering VERSION. A site that runs it goes on until `edge-agent models rollback` there."""
+    with place.open().transaction() as connection:
+        rollout.set_state(connection, version, "halted", "halted by hand")
+    click.echo(f"Version {version} is halted.")
+
+
+@command.command()
+@_version_argument
+@click.option("-o", "--out", type=click.File("wb", atomic=True), required=True, help="The file to write.")
+@_with_place
+def export(place: Place, version: int, out: Any) -> None:
+    """Write the signed bundle of VERSION, to carry to a site or to post to it."""
+    if (bundle := rollout.bundle_of(place.open(), version)) is None:
+        raise InputError(f"there is no release {version}")
+    out.write(bundle)

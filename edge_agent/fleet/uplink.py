@@ -1,0 +1,248 @@
+"""Tells the hub what happens here, and fetches what it releases. No alarm waits for any of it."""
+
+import asyncio
+import contextlib
+import hashlib
+import itertools
+import logging
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from edge_agent.delivery.channel_line import wait_for
+from edge_agent.delivery.desk import Delivery
+from edge_agent.delivery.letters import Lane, Letter, SendError
+from edge_agent.errors import InputError, RunError
+from edge_agent.events import Payload, SensorEvent, iso_time
+from edge_agent.fleet.hub_client import HubClient
+from edge_agent.fleet.jobs import run_job
+from edge_agent.fleet.keeper import Keeper
+from edge_agent.fleet.shadow import Tap
+from edge_agent.fleet.store import BundleError
+from edge_agent.readings import KINDS
+from edge_agent.runtime.service import Host, Service
+from edge_agent.runtime.threads import in_thread
+
+if TYPE_CHECKING:
+    from edge_agent.fleet.sampler import Sampler
+
+log = logging.getLogger(__name__)
+
+CHANNEL = "hub"
+SENT = "sent_to_hub"  # the store's collection of incidents whose windows are in the outbox, or through it
+DECISIONS = ("zone", "reset")
+PERSONAL = ("by", "note")
+LISTED = 100
+PAUSE_S = 1.0  # between two statuses, and between two looks at the hub, however often they are asked for
+
+
+@cache
+def _release() -> str:
+    from importlib.metadata import version
+
+    return version("edge-fire-agent")
+
+
+class Uplink(Service):
+    def __init__(self, host: Host, keeper: Keeper, tap: Tap) -> None:
+        super().__init__(host)
+        self._keeper, self._tap, self._desk = keeper, tap, Delivery.of(host)
+        self._client: HubClient | None = None
+        self._sampler: Sampler | None = None
+        self._reloaded, self._news, self._outcome, self._told = (asyncio.Event() for _ in range(4))
+        keeper.on_change = self._models_changed
+
+    async def start(self) -> None:
+        self._configure()
+
+    def on_reload(self) -> None:
+        self._configure()
+        self._reloaded.set()
+
+    def on_connection(self, connected: bool) -> None:
+        if connected:
+            self._announce(self._status())
+
+    def on_events(self, payloads: Sequence[Payload]) -> None:
+        if not self._client:
+            return
+        self._news.set()
+        if self._sampler:
+            self._sampler.on_events(payloads)
+        for event in payloads:
+            if event["type"] in DECISIONS:
+                self._announce(event)
+            if event["type"] == "reset":
+                self._outcome.set()
+
+    async def run(self) -> None:
+        listening = False
+        while True:
+            self._reloaded.clear()
+            async with asyncio.TaskGroup() as group:
+                tasks = []
+                if client := self._client:
+                    if not listening:
+                        self.host.link.subscribe(
+                            self.host.topic("models/update-global"), lambda *_: self._told.set(), optional=True
+                        )
+                        listening = True
+                    jobs = (self._report, self._contribute, self._sample, self._fetch)
+                    tasks = [group.create_task(job(client)) for job in jobs]
+                await self._reloaded.wait()
+                for task in tasks:
+                    task.cancel()
+
+    def _configure(self) -> None:
+        """A token that cannot be read is a fault, and no reason to stop watching for fires."""
+        hub, fault, self._client = self.host.site.hub, None, None
+        if hub is None:
+            self._desk.outbox.remove(CHANNEL)
+        else:
+            try:
+                self._client = HubClient(hub)
+            except InputError as error:
+                fault = str(error)
+            if CHANNEL not in self._desk.outbox.lines:
+                self._desk.add_channel(CHANNEL, self._send, lambda event: event["type"] in DECISIONS)
+        self.host.report("hub", fault)
+
+    async def _send(self, update: Payload) -> None:
+        if self._client is None:
+            raise SendError("the hub's token or ca_file cannot be read")
+        await self._client.send(_without(update, *PERSONAL))
+
+    def _models_changed(self) -> None:
+        if self._client:
+            self._news.set()
+        else:
+            self._announce(self._status())
+
+    def _announce(self, update: Payload) -> None:
+        brief = _without(update, *PERSONAL, "evidence", "features")
+        if "windows" in brief:
+            brief["windows"] = [{"kind": window["kind"], "rows": len(window["rows"])} for window in brief["windows"]]
+        self.host.link.publish(self.host.topic("models/update"), orjson.dumps(brief))
+
+    def _post(self, update: Payload) -> None:
+        self._desk.outbox.lines[CHANNEL].post(update, Lane.FAULT)
+        self._announce(update)
+
+    def _waiting(self, kind: str) -> list[Letter]:
+        return [letter for letter in self._desk.outbox.lines[CHANNEL] if letter.event["type"] == kind]
+
+    def _update(self, kind: str, keys: dict[str, Any], id: str | None = None) -> Payload:
+        id = id or self.host.engine.new_id()
+        return {"format": 1, "id": id, "type": kind, "time": iso_time(time.time()), "site": self.host.site.site} | keys
+
+    def _status(self) -> Payload:
+        host, state = self.host, self._keeper.store.state
+        zones, faults = {}, dict(host.faults)
+        for event in host.engine.latest_events() if self._client else ():
+            if isinstance(event, SensorEvent):
+                if event.health == "faulty":
+                    faults[event.sensor] = event.reason or ""
+            elif event.state != "normal":
+                zones[event.zone] = event.state
+        worst_first = sorted(zones.items(), key=lambda item: ("fire", "warning", "blind").index(item[1]))
+        keys = {
+            "agent": host.site.mqtt.agent,
+            "version": state.active,
+            "candidate": state.candidate,
+            "pinned": state.pinned,
+            "refused": {str(version): reason for version, reason in state.refused.items()},
+            "models": {key: str(model.manifest.version) for key, model in host.engine.models.items() if key in KINDS},
+        }
+        if self._client:
+            listed = {what: why[:300] for what, why in itertools.islice(faults.items(), LISTED)}
+            keys |= {"release": _release(), "sensors": len(host.site.sensor)}
+            keys |= {"zones": dict(worst_first[:LISTED]), "faults": listed}
+        return self._update("status", keys)
+
+    async def _report(self, client: HubClient) -> None:
+        while True:
+            self._news.clear()
+            for outdated in self._waiting("status"):
+                self._desk.outbox.lines[CHANNEL].finish(outdated, "cancelled")
+            self._post(self._status())
+            await asyncio.sleep(PAUSE_S)
+            await wait_for(self._news, client.settings.poll_every - PAUSE_S)
+
+    async def _contribute(self, client: HubClient) -> None:
+        """The outbox is held in memory, so incidents stay on disk until it has room for each."""
+        store = self._desk.store
+        while True:
+            self._outcome.clear()
+            with contextlib.suppress(OSError):
+                folders = {folder.name: folder for folder in await in_thread(self._desk.recorder.labelled)}
+                for gone in [name for name, _ in store.all(SENT) if name not in folders]:
+                    store.put(SENT, gone, None)
+                for folder in [folder for name, folder in folders.items() if not store.get(SENT, name)]:
+                    while any(letter.lane is not Lane.REJECTED for letter in self._waiting("windows")):
+                        await asyncio.sleep(PAUSE_S)
+                    await self._contribute_incident(folder, client.settings.share_pictures)
+            await wait_for(self._outcome, client.settings.poll_every)
+            await asyncio.sleep(PAUSE_S)  # the recorder first writes the outcome
+
+    async def _contribute_incident(self, folder: Path, share_pictures: bool) -> None:
+        keys = {"windows": []}
+        try:
+            keys = await run_job(
+                "replay", incident=folder, bundles=self._keeper.bundles(), share_pictures=share_pictures
+            )
+        except InputError as error:
+            log.warning("incident %s is not sent to the hub: %s", folder.name, error)
+        except RunError as error:
+            log.warning("incident %s is not sent to the hub yet: %s", folder.name, error)
+            return
+        with self._desk.store.transaction():
+            if keys["windows"]:
+                self._post(
+                    self._update("windows", keys, f"windows-{hashlib.sha256(folder.name.encode()).hexdigest()[:32]}")
+                )
+            self._desk.store.put(SENT, folder.name, True)
+
+    async def _sample(self, client: HubClient) -> None:
+        from edge_agent.fleet.sampler import Sampler
+
+        self._sampler = Sampler(self.host, self._tap)
+        while True:
+            keys = await self._sampler.take(client.settings.sample_every)
+            if keys["windows"] and not self._waiting("windows"):
+                self._post(self._update("windows", keys))
+
+    async def _fetch(self, client: HubClient) -> None:
+        trouble = None
+        while True:
+            self._told.clear()
+            try:
+                await asyncio.shield(self._look(client))
+                trouble = None
+            except (SendError, RunError) as error:
+                if str(error) != trouble:
+                    log.warning("no new models from the hub for now: %s", trouble := str(error))
+            await asyncio.sleep(min(PAUSE_S, client.settings.poll_every))
+            await wait_for(self._told, client.settings.poll_every - PAUSE_S)
+
+    async def _look(self, client: HubClient) -> None:
+        version, halted = await client.latest()
+        keeper = self._keeper
+        if keeper.store.state.candidate in halted:
+            log.warning("the hub halted bundle %d, so it is not installed", keeper.store.state.candidate)
+            await keeper.amend(lambda state: state.staging(None) if state.candidate in halted else state)
+        state = keeper.store.state
+        if version is None or state.pinned or version in state.refused or version <= state.newest:
+            return
+        try:
+            await keeper.offer(await client.bundle(version), version)
+        except BundleError as error:
+            reason = error.reason
+            await keeper.amend(lambda state: state.refusing(version, reason) if version > state.newest else state)
+
+
+def _without(update: Payload, *keys: str) -> Payload:
+    return {key: value for key, value in update.items() if key not in keys}

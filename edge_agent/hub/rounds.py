@@ -1,0 +1,143 @@
+"""One round of retraining: learn from the sites, test, sign, and release to the canaries."""
+
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import orjson
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from edge_agent.evaluation.cases import Case
+from edge_agent.fleet import bundle, signing, trial
+from edge_agent.fleet.install import first_few
+from edge_agent.hub import lessons, rollout
+from edge_agent.hub.database import Database, settings, upsert
+from edge_agent.inference.model import Model
+from edge_agent.readings import CAMERA_KINDS, KINDS, Kind
+from edge_agent.training.cameras.head import trunk_digest
+from edge_agent.training.head_learner import Sighting
+from edge_agent.training.labels import Examples
+from edge_agent.training.learners import Learner, Progress, examples_of
+from edge_agent.training.retrain import current_model, retrain
+
+
+@dataclass(frozen=True)
+class Policy:
+    base: Sequence[Path] = ()  # bundles that go before the shipped models
+    regression: Sequence[Case] = ()  # beside the simulated rooms
+    quorum: int = 2
+
+
+@dataclass
+class Round:
+    summary: str = ""
+    version: int | None = None  # if one was released
+    canaries: list[str] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+
+
+def run_round(database: Database, key: Ed25519PrivateKey, policy: Policy, progress: Progress) -> Round:
+    """Every round starts from the base models, so a mistake goes when the labels that caused it do."""
+    with tempfile.TemporaryDirectory(prefix="edge-agent-hub-") as scratch:
+        result = _Round(database, key, policy, Path(scratch), progress).run()
+    with database.transaction() as connection:
+        keys = {"value": orjson.dumps(asdict(result)).decode(), "time": time.time()}
+        note = upsert(connection, settings).values(name="last_round", **keys)
+        connection.execute(note.on_conflict_do_update(index_elements=["name"], set_=keys))
+    return result
+
+
+class _Round:
+    def __init__(
+        self, database: Database, key: Ed25519PrivateKey, policy: Policy, scratch: Path, progress: Progress
+    ) -> None:
+        self._database, self._key, self._policy, self._scratch, self._progress = (
+            database,
+            key,
+            policy,
+            scratch,
+            progress,
+        )
+        with database.transaction(read_only=True) as connection:
+            self._history = rollout.history(connection)
+        standing = next((release["version"] for release in self._history if release["state"] != "halted"), None)
+        self._present = [self._unpack(standing)] if standing else list(policy.base)
+
+    def run(self) -> Round:
+        policy, out = self._policy, self._scratch / "new"
+        if not (learners := self._learners()):
+            return Round(f"nothing to learn: no mistake that {policy.quorum} sites share can be mended safely")
+        version = 1 + max((release["version"] for release in self._history), default=0)
+        model_version = version + max(learner.current.manifest.version for learner in learners)
+        fitted = retrain(learners, policy.regression, out, policy.base, model_version, progress=self._progress)
+        checks = [f"{kind} is left out: {first_few(reasons)}" for kind, reasons in fitted.refused.items()]
+        if not fitted.written:
+            return Round("not released: no new model passed its checks", checks=checks)
+        for kind in fitted.written:
+            if kind in fitted.tallies:
+                new, old = fitted.tallies[kind]
+                checks.append(
+                    f"{kind}, on left-out sites: {new.found} of {new.fires} fire rows found (base: {old.found}), "
+                    f"{new.mistaken} of {new.quiet} quiet rows mistaken (base: {old.mistaken})"
+                )
+        models = {kind: current_model(kind, [out]) for kind in KINDS if (out / f"{kind}.onnx").exists()}
+        hashes: dict[str, str] = {kind: model.manifest.sha256 for kind, model in models.items()}
+        if same := next((release for release in self._history if release["models"] == hashes), None):
+            return Round(f"not released: it is the same as version {same['version']}", checks=checks)
+        before, after = (self._mistakes(learners, bundles) for bundles in (self._present, [out]))
+        checks.append(f"mistakes on all sites' rows: {after}, from {before}")
+        if after >= before:
+            return Round("not released: it is no better than the present models", checks=checks)
+        self._progress("replaying the regression set")
+        if reasons := trial.objections(out, self._present, policy.regression, strict=True):
+            return Round(f"not released: on the regression set, {first_few(reasons)}", checks=checks)
+        checks.append(f"regression set, with {len(policy.regression)} recordings: no fire is missed or later")
+        sealed = bundle.pack(out, version, "; ".join(checks), self._key)
+        with self._database.transaction() as connection:
+            canaries = rollout.publish(connection, version, sealed, hashes, checks)
+        summary = f"version {version} ({', '.join(fitted.written)}) goes first to {', '.join(canaries)}"
+        return Round(summary, version, canaries, checks)
+
+    def _learners(self) -> list[Learner]:
+        policy = self._policy
+        base = {kind: current_model(kind, policy.base) for kind in KINDS}
+        comparable = {kind: self._comparable(kind, base[kind]) for kind in CAMERA_KINDS}
+        examples: defaultdict[Kind, list[Examples]] = defaultdict(list)
+        sightings: defaultdict[Kind, list[Sighting]] = defaultdict(list)
+        self._progress("reading the sites' windows")
+        for update in lessons.labelled_updates(self._database):
+            for window in update.windows:
+                if (kind := window.kind) in CAMERA_KINDS:
+                    sightings[kind] += lessons.sightings_in(update, window, base[kind], comparable[kind])
+                else:
+                    examples[kind].append(lessons.examples_in(update, window))
+        known = [*lessons.known_examples(), *examples_of(policy.regression, self._progress)] if examples else []
+        learners = [lessons.correction_learner(k, some, known, base[k], policy.quorum) for k, some in examples.items()]
+        learners += [lessons.head_learner(k, some, base[k], policy.quorum) for k, some in sightings.items() if some]
+        return [learner for learner in learners if learner]
+
+    def _comparable(self, kind: Kind, base: Model) -> Collection[str]:
+        """The base model, and the releases that differ from it only in their heads."""
+        hashes = {base.manifest.sha256}
+        for release in self._history:
+            if (sha256 := release["models"].get(kind)) and sha256 not in hashes:
+                models = self._unpack(release["version"]) / f"{kind}.onnx", Path(base.name)
+                if len({trunk_digest(path.read_bytes()) for path in models}) == 1:
+                    hashes.add(sha256)
+        return hashes
+
+    def _unpack(self, version: int) -> Path:
+        folder = self._scratch / str(version)
+        folder.mkdir(exist_ok=True)
+        sealed = rollout.bundle_of(self._database, version) or b""
+        for name, content in bundle.unseal(sealed, [signing.public_text(self._key)]).files.items():
+            (folder / name).write_bytes(content)
+        return folder
+
+    @staticmethod
+    def _mistakes(learners: Sequence[Learner], bundles: Sequence[Path]) -> int:
+        tallies = [learner.tally(current_model(learner.kind, bundles), learner.groups) for learner in learners]
+        return sum(tally.fires - tally.found + tally.mistaken for tally in tallies)

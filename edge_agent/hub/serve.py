@@ -1,0 +1,135 @@
+"""A running hub: the listener, and the chores that any replica may do."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from aiohttp import web
+
+from edge_agent.config.runtime import Http, Mqtt
+from edge_agent.errors import InputError, RunError
+from edge_agent.hub import intake, rollout
+from edge_agent.hub.database import Database, settings, upsert
+from edge_agent.hub.registry import live_sites
+from edge_agent.hub.server import Api
+from edge_agent.runtime.credentials import listener_tls
+from edge_agent.runtime.systemd import Notifier
+
+log = logging.getLogger(__name__)
+
+CHORES_EVERY_S = 1.0
+PRUNE_EVERY_S = 600.0
+BACKLOG = 4096  # when a replica dies, all its sites come to the others at once
+
+
+@dataclass(frozen=True)
+class Options:
+    http: Http
+    rate: float
+    soak_s: float
+    retrain_every_s: float  # 0 for never
+    retrain_arguments: Sequence[str]
+    retrain_environment: Mapping[str, str]
+    broker: Mqtt | None
+
+
+async def serve(database: Database, options: Options) -> None:
+    """Until SIGTERM or SIGINT."""
+    stopping, address = asyncio.Event(), options.http.address
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    tls = listener_tls(options.http)
+    runner = web.AppRunner(Api(database, options.rate).application(), access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host, address.port, ssl_context=tls, backlog=BACKLOG).start()
+        except OSError as error:
+            raise RunError(f"cannot listen on {address.authority}: {error.strerror}") from None
+        log.info("listening on %s", address)
+        Notifier().ready(f"listening on {address}")
+        chores = [partial(asyncio.to_thread, rollout.advance, database, options.soak_s), partial(_prune, database)]
+        if options.retrain_every_s:
+            chores.append(partial(_retrain, database, options))
+        if options.broker:
+            chores.append(partial(_announce, database, options.broker, {}))
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(_again_and_again(chore)) for chore in chores]
+            await stopping.wait()
+            for task in tasks:
+                task.cancel()
+    finally:
+        await runner.cleanup()
+
+
+async def _again_and_again(chore: Callable[[], Awaitable[None]]) -> None:
+    trouble = None
+    while True:
+        try:
+            await chore()
+            trouble = None
+        except (InputError, RunError) as error:
+            if str(error) != trouble:
+                log.error("%s", trouble := str(error))
+        await asyncio.sleep(CHORES_EVERY_S)
+
+
+async def _take_turn(database: Database, chore: str, every_s: float) -> None:
+    """Returns once in `every_s`, in one replica. The time is in the database, so a restart does not put it off."""
+
+    def claim() -> bool:
+        now = time.time()
+        with database.transaction() as connection:
+            connection.execute(
+                upsert(connection, settings).values(name=chore, value="", time=now).on_conflict_do_nothing()
+            )
+            due = (settings.c.name == chore) & (settings.c.time <= now - every_s)
+            return bool(connection.execute(settings.update().where(due).values(time=now)).rowcount)
+
+    while not await asyncio.to_thread(claim):
+        await asyncio.sleep(min(every_s / 4, 60))
+
+
+async def _prune(database: Database) -> None:
+    await _take_turn(database, "prune", PRUNE_EVERY_S)
+    await asyncio.to_thread(intake.prune, database)
+
+
+async def _retrain(database: Database, options: Options) -> None:
+    """In a process of its own, which takes neither the loop's time nor, afterwards, any memory."""
+    await _take_turn(database, "retrain", options.retrain_every_s)
+    command = [sys.executable, "-P", "-m", "edge_agent", "hub", "retrain", *options.retrain_arguments]
+    process = await asyncio.create_subprocess_exec(*command, env=options.retrain_environment, stdout=sys.stderr)
+    try:
+        if status := await process.wait():
+            raise RunError(f"the scheduled retraining ended with status {status}")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+
+
+async def _announce(database: Database, broker: Mqtt, told: dict[int, str]) -> None:
+    """Tell the sites to look, whenever a release changes its state. A site that misses it looks on its timer."""
+    from edge_agent.runtime.link import listening
+
+    def read() -> tuple[dict[int, str], list[str]]:
+        with database.transaction(read_only=True) as connection:
+            states = {release["version"]: release["state"] for release in rollout.history(connection)}
+            return states, list(connection.scalars(live_sites)) if states != told else []
+
+    states, sites = await asyncio.to_thread(read)
+    if sites:
+        async with listening(broker, [], lambda *_: None) as link:
+            try:
+                async with asyncio.timeout(30):
+                    for site in sites:
+                        await link.deliver(f"edge-agent/{site}/models/update-global", b"{}")
+            except (ConnectionError, TimeoutError) as error:
+                log.error("the sites were not all told of the release: %r", error)
+    told.update(states)

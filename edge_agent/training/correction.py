@@ -1,0 +1,178 @@
+"""Mends a model where labelled rows show it to be wrong, and leaves its output exactly as it was everywhere else.
+
+A model fitted afresh forgets the recordings that its fitter does not have. So the model is kept, and gains spheres
+in feature space inside which it says "no fire", or "fire". No sphere reaches a row that is known to be of the other
+class. This is the restricted Coulomb energy rule, with the old model as the default answer.
+"""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from edge_agent.inference.model import Manifest, Model, write_model
+from edge_agent.readings import Kind
+from edge_agent.training.export import check_parity
+from edge_agent.training.labels import FIRE, QUIET, UNSURE, Examples
+from edge_agent.training.learners import Learner, Tally
+
+Features = NDArray[np.float32]
+
+# Features are shares of the way to the alarm level, and so are these.
+MAX_RADIUS, MIN_RADIUS = 0.25, 0.03
+CLEARANCE = 0.9  # a sphere's radius, at most, as a share of the way to the nearest row of the other class
+RIM = 0.3  # the outer share of the squared radius, over which a sphere fades into the old model
+MAX_SPHERES = 32  # of each class
+MAX_CENTRES_TRIED, ROWS_PER_GROUP = 2000, 200
+DOUBTFUL = 0.3  # scores are smoothed and fused, so a quiet row matters before it reaches one half
+
+
+class Spheres(NamedTuple):
+    label: int
+    centres: Features
+    radii: NDArray[np.float64]
+
+    def share(self, features: Features) -> NDArray[np.float64]:
+        """How far each row's answer is taken over, from 0 to 1."""
+        inside = (1 - cdist(features, self.centres, "sqeuclidean") / self.radii**2) / RIM
+        return np.asarray(inside.clip(0).sum(axis=1).clip(max=1))
+
+
+class CorrectionLearner(Learner):
+    """A sphere needs rows that the model gets wrong from `quorum` groups. `known` examples only limit the spheres."""
+
+    def __init__(
+        self, kind: Kind, examples: Sequence[Examples], current: Model, known: Sequence[Examples], quorum: int = 1
+    ) -> None:
+        super().__init__(kind, current)
+        own = [example for example in examples if example.kind == kind]
+        self._names = sorted({example.group for example in own})
+        numbers = {name: number for number, name in enumerate(self._names)}
+        self._groups = np.concatenate([np.full(len(example.labels), numbers[example.group]) for example in own])
+        self._features, self._labels = _joined(own)
+        self._known = _joined([example for example in known if example.kind == kind])
+        self._p_fire, self._quorum = current.p_fire(self._features), quorum
+
+    @property
+    def groups(self) -> dict[str, float]:
+        shares = np.bincount(self._groups, self._labels == FIRE) / np.bincount(self._groups)
+        return dict(zip(self._names, shares.tolist(), strict=True))
+
+    def spheres(self, without: Collection[str] = ()) -> list[Spheres]:
+        used, found = ~self._rows_of(without), []
+        known_features, known_labels = self._known
+        for label, wrong in ((QUIET, self._p_fire > DOUBTFUL), (FIRE, self._p_fire <= 0.5)):
+            # A sensor past its level alarms whatever its model says, so there is nothing to learn there.
+            rows = self._fair_share(used & wrong & (self._labels == label) & (self._features[:, 0] < 1))
+            if len(set(self._groups[rows])) >= self._quorum:
+                others = [known_features[known_labels != label], self._features[used & (self._labels != label)]]
+                found.append(_cover(label, self._features[rows], self._groups[rows], np.vstack(others), self._quorum))
+        return [spheres for spheres in found if len(spheres.radii)]
+
+    def fit(self, folder: Path, version: int, without: Collection[str] = (), performance: float | None = None) -> Model:
+        """`performance` is passed over: the model is the same on all but a few rows, and keeps its own."""
+        manifest, spheres = self.current.manifest, self.spheres(without)
+        checked_on = np.vstack([self._features[:MAX_CENTRES_TRIED], *(of_class.centres for of_class in spheres)])
+        data = with_spheres(Path(self.current.name).read_bytes(), self.current, spheres, checked_on)
+        examples = [vector.input for vector in manifest.test_vectors]
+        examples += [of_class.centres[0].astype(float).round(4).tolist() for of_class in spheres]
+        description = f"{manifest.description}, corrected in {sum(len(one.radii) for one in spheres)} places"
+        keys = manifest.model_dump(exclude={"sha256", "test_vectors"}) | {
+            "version": version,
+            "description": description,
+        }
+        return write_model(folder / f"{self.kind}.onnx", data, examples, **keys)
+
+    def tally(self, model: Model, groups: Collection[str]) -> Tally:
+        rows = self._rows_of(groups) & (self._labels != UNSURE)
+        return Tally.of(self._labels[rows] == FIRE, model.p_fire(self._features[rows]) > 0.5) if rows.any() else Tally()
+
+    def objections(self, candidate: Tally, current: Tally) -> list[str]:
+        return losses(candidate, current)
+
+    def _rows_of(self, groups: Collection[str]) -> NDArray[np.bool_]:
+        return np.isin(self._groups, [number for number, name in enumerate(self._names) if name in groups])
+
+    def _fair_share(self, wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """The groups take turns, so that one with many rows crowds out no other."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(wanted))
+        rows = rows[np.argsort(self._groups[rows], kind="stable")]
+        turns = np.arange(len(rows)) - np.searchsorted(self._groups[rows], self._groups[rows])
+        order = np.argsort(turns, kind="stable")
+        return rows[order[turns[order] < ROWS_PER_GROUP]][:MAX_CENTRES_TRIED]
+
+
+def losses(candidate: Tally, current: Tally) -> list[str]:
+    """Not one more mistake of either sort is allowed."""
+    if candidate.found < current.found:
+        return [f"it finds {candidate.found} of {current.fires} left-out fire rows instead of {current.found}"]
+    if candidate.mistaken > current.mistaken:
+        return [
+            f"it takes {candidate.mistaken} of {current.quiet} left-out quiet rows for fire, not {current.mistaken}"
+        ]
+    return []
+
+
+def _joined(examples: Sequence[Examples]) -> tuple[Features, NDArray[np.int8]]:
+    return np.vstack([one.features for one in examples]), np.concatenate([one.labels for one in examples])
+
+
+def _cover(label: int, rows: Features, sources: NDArray[np.int64], others: Features, quorum: int) -> Spheres:
+    """Greedily, with each source weighing the same however many rows it gave."""
+    radii = np.minimum(CLEARANCE * KDTree(others).query(rows)[0], MAX_RADIUS)
+    holds = cdist(rows, rows, "sqeuclidean") <= (1 - RIM) * radii[:, None] ** 2
+    _, source_of, counts = np.unique(sources, return_inverse=True, return_counts=True)
+    support = np.array([len(set(source_of[held])) for held in holds])
+    holds[(support < quorum) | (radii < MIN_RADIUS)] = False
+    worth, chosen = 1 / counts[source_of], list[int]()
+    while len(chosen) < MAX_SPHERES and (gains := holds @ worth).max() > 0:
+        chosen.append(int(gains.argmax()))
+        worth[holds[chosen[-1]]] = 0
+    return Spheres(label, rows[chosen], radii[chosen])
+
+
+def with_spheres(data: bytes, model: Model, spheres: Sequence[Spheres], rows: Features) -> bytes:
+    """`data`, which is the ONNX file of `model`, with the spheres added. The result is checked on `rows`."""
+    graph, manifest = onnx.load_from_string(data), model.manifest
+    if not any(opset.domain == "" for opset in graph.opset_import):
+        graph.opset_import.append(helper.make_opsetid("", 17))
+    expected = model.probabilities(rows).astype(float)
+    for of_class in spheres:
+        target = np.array([name == ("fire" if of_class.label == FIRE else "no_fire") for name in manifest.classes])
+        _append(graph.graph, manifest, of_class, target)
+        expected += of_class.share(rows)[:, None] * (target - expected)
+    result: bytes = graph.SerializeToString(deterministic=True)
+    check_parity(result, rows, expected)
+    return result
+
+
+def _append(graph: onnx.GraphProto, manifest: Manifest, spheres: Spheres, target: NDArray[np.bool_]) -> None:
+    prefix, features = f"sphere{len(graph.node)}.", manifest.input.name
+    before = prefix + "before"
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [before if name == manifest.output else name for name in names]
+
+    def constant(name: str, values: object) -> str:
+        graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), prefix + name))
+        return prefix + name
+
+    def apply(operator: str, *inputs: str, **attributes: int) -> str:
+        graph.node.append(helper.make_node(operator, inputs, [f"{prefix}{len(graph.node)}"], None, None, **attributes))
+        return f"{prefix}{len(graph.node) - 1}"
+
+    # `Spheres.share` is linear in the features and their squares, so one product serves all spheres.
+    centres, steepness = spheres.centres.astype(float), 1 / (RIM * spheres.radii**2)
+    weights = np.vstack([2 * centres.T, -np.ones_like(centres.T)]) * steepness
+    biases = (spheres.radii**2 - (centres**2).sum(axis=1)) * steepness
+    terms = apply("Concat", features, apply("Mul", features, features), axis=1)
+    inside = apply("Relu", apply("Gemm", terms, constant("weights", weights), constant("biases", biases)))
+    share = apply("Min", apply("MatMul", inside, constant("sum", np.ones((len(biases), 1)))), constant("one", 1))
+    apply("Add", before, apply("Mul", share, apply("Sub", constant("target", target), before)))
+    graph.node[-1].output[0] = manifest.output
