@@ -1,6 +1,7 @@
 """edge-agent run"""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -35,6 +36,7 @@ def command(site_path: Path, verbose: bool) -> None:
         )
     logging.getLogger("edge_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
     sys.setswitchinterval(0.001)  # how long a worker thread can keep a reading from the loop
+    gc.set_threshold(20_000)  # a batch makes thousands of tuples, all of which go by their reference counts
     asyncio.run(_serve(site_path))
 
 

@@ -27,6 +27,7 @@ READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at
 MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
 PACE_S = 0.004  # in a stream of messages, batches are this far apart; a lone message never waits
 MERGE_S = 0.05  # small reads this close together wait as one batch
+PUBLISH, V311, SUCCESS = int(paho.PUBLISH), paho.MQTTv311, MQTTErrorCode.MQTT_ERR_SUCCESS  # enum look-ups are slow
 QUICKACK = getattr(socket, "TCP_QUICKACK", None)
 
 
@@ -206,13 +207,15 @@ class BufferedClient(paho.Client):
             self.end(paho.error_string(code).rstrip("."))
         del self._in_packet["packet"][MAX_PACKET_BYTES:]
 
-    def _handle_publish(self) -> MQTTErrorCode:
+    def _packet_handle(self) -> MQTTErrorCode:
         packet = self._in_packet
+        if (command := packet["command"]) & 0xF0 != PUBLISH:
+            return super()._packet_handle()
         # Decoded as 3.1.1, since building version 5's properties costs more than scoring the reading.
-        _, qos, retained, topic, mid, _, payload = decode_publish(packet["command"], packet["packet"], paho.MQTTv311)
+        _, qos, retained, topic, mid, _, payload = decode_publish(command, packet["packet"], V311)
         if self._has_properties:
             payload = payload[sum(VariableByteIntegers.decode(payload)) if payload[0] else 1 :]  # type: ignore[no-untyped-call]
         self._messages.append((topic.decode(errors="replace"), payload, retained or self.replaying))  # type: ignore[arg-type]
         if qos and self.acknowledging and self._raw:
             self._send_puback(mid)
-        return MQTTErrorCode.MQTT_ERR_SUCCESS
+        return SUCCESS

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
@@ -23,7 +23,6 @@ from edge_agent.delivery.channels import check_channels
 from edge_agent.engine import Engine
 from edge_agent.errors import InputError
 from edge_agent.events import Event, Payload, SystemEvent
-from edge_agent.feeds.service import camera_sources
 from edge_agent.fleet import services as fleet
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.router import Router
@@ -40,7 +39,9 @@ from edge_agent.runtime.retained import RetainedTopics, status_topic
 from edge_agent.runtime.service import Host, Service
 from edge_agent.runtime.systemd import Notifier
 from edge_agent.runtime.threads import in_thread
-from edge_agent.vision.camera import Camera
+
+if TYPE_CHECKING:
+    from edge_agent.vision.camera import Camera
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ class Daemon:
         return self._pipeline.engine
 
     @property
-    def cameras(self) -> Mapping[str, Camera]:
+    def cameras(self) -> Mapping[str, "Camera"]:
         return self._pipeline.cameras
 
     @property
@@ -252,6 +253,9 @@ class Daemon:
             self._systemd.reloading()
             try:
                 await self._reload()
+                gc.unfreeze()
+                gc.collect()  # the old engine
+                gc.freeze()
             except Exception as error:
                 if not isinstance(error, InputError):
                     log.exception("the reload failed")
@@ -341,6 +345,8 @@ class Daemon:
 
 def check_runnable(site: Site) -> None:
     """Raises InputError for what only shows when secrets and certificates are read."""
+    from edge_agent.feeds.service import camera_sources
+
     broker_login(site.mqtt)
     broker_tls(site.mqtt)
     listener_tls(site.http)

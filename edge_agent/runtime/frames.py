@@ -1,25 +1,25 @@
 """Scores camera frames off the event loop. Each camera has one slot, and its newest frame wins."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from edge_agent.readings import FrameScore, Invalid
-from edge_agent.vision.camera import Camera
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from edge_agent.vision.camera import Camera
+
 
 STUCK_S = 60.0
 PAUSE_WHILE_BEHIND_S = 0.25
 
 
 class FrameUser(Protocol):
-    cameras: dict[str, Camera]
+    cameras: dict[str, "Camera"]
 
     def now(self) -> float: ...
 

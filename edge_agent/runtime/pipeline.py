@@ -6,6 +6,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from edge_agent.config.site import Site
 from edge_agent.engine import Engine
@@ -18,7 +19,9 @@ from edge_agent.runtime.clock import Clock
 from edge_agent.runtime.frames import FrameQueue
 from edge_agent.runtime.link import MqttLink
 from edge_agent.runtime.metrics import Stages
-from edge_agent.vision.camera import Camera
+
+if TYPE_CHECKING:
+    from edge_agent.vision.camera import Camera
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +164,8 @@ class Pipeline:
                 if camera and camera.sensor == sensor:
                     camera.model = model
                 else:
+                    from edge_agent.vision.camera import Camera  # a site without cameras is spared Pillow's memory
+
                     camera = Camera(sensor, model)
                 self.cameras[sensor.id] = camera
         self.latest_frames = {name: frame for name, frame in self.latest_frames.items() if name in self.cameras}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry
@@ -13,7 +13,9 @@ from edge_agent.config.site import Site
 from edge_agent.engine import Engine
 from edge_agent.events import Payload
 from edge_agent.readings import Reading
-from edge_agent.vision.camera import Camera
+
+if TYPE_CHECKING:
+    from edge_agent.vision.camera import Camera
 
 
 class Link(Protocol):
@@ -49,7 +51,7 @@ class Host(Protocol):
     def link(self) -> Link: ...
 
     @property
-    def cameras(self) -> Mapping[str, Camera]: ...
+    def cameras(self) -> Mapping[str, "Camera"]: ...
 
     @property
     def faults(self) -> Mapping[str, str]:
