@@ -1,5 +1,6 @@
 """edge-agent train"""
 
+import logging
 from pathlib import Path
 
 import click
@@ -11,14 +12,12 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.config.units import RADIOMETRIC_UNITS
 from edge_agent.errors import RunError
 from edge_agent.evaluation.cases import Case, load_cases
-from edge_agent.evaluation.outcome import Totals
+from edge_agent.evaluation.outcome import Totals, first_few
 from edge_agent.evaluation.tables import NONE, TOTALS_HEADER, Table, totals_cells
 from edge_agent.readings import CAMERA_KINDS, KINDS, Kind
 from edge_agent.training import retrain, shipped
 from edge_agent.training.learners import Tally
 from edge_agent.training.retrain import Pictures, Retrained
-
-REASONS_SHOWN = 3
 
 
 @click.command()
@@ -39,6 +38,7 @@ REASONS_SHOWN = 3
 @click.option(
     "--unit", type=click.Choice(list(RADIOMETRIC_UNITS), case_sensitive=False), help="What a thermal pixel holds."
 )
+@click.option("--correct", is_flag=True, help="Keep each scalar model, and mend it only where the data shows it wrong.")
 @click.option("--force", is_flag=True, help="Also write models that are worse than the current ones.")
 @click.option("--cross-validate", is_flag=True, help="Leave each recording out in turn, report, and write no model.")
 @click.option(
@@ -54,6 +54,7 @@ def command(
     kinds: tuple[Kind, ...],
     bundle: Path | None,
     unit: str | None,
+    correct: bool,
     force: bool,
     cross_validate: bool,
     public: bool,
@@ -70,14 +71,16 @@ def command(
     if report and not (public and cross_validate):
         raise click.UsageError("--report goes with --shipped --cross-validate; for a bundle, use evaluate --models")
     if public:
-        if len(folders) > 1 or bundle or unit or (kinds and cross_validate):
-            raise click.UsageError("--shipped takes one folder, no --models or --unit, and --kind only with --out")
+        if len(folders) > 1 or bundle or unit or correct or (kinds and cross_validate):
+            raise click.UsageError(
+                "--shipped takes one folder, no --models, --unit or --correct, and --kind with --out"
+            )
         _by_shipped_recipe(folders[0], out, kinds or KINDS, report, as_json)
         return
     retrain.check_destination(out)
     cases, pictures = _find_data(folders, kinds, unit)
     current = [bundle] if bundle else list(dict.fromkeys(case.site.models for case in cases if case.site.models))
-    learners = retrain.gather(cases, kinds, current, pictures, echo_progress)
+    learners = retrain.gather(cases, kinds, current, pictures, echo_progress, correct)
     folds = max(len(cases), retrain.FOLDS) if cross_validate else retrain.FOLDS
     result = retrain.retrain(learners, cases, out, current, folds=folds, force=force, progress=echo_progress)
     if as_json:
@@ -95,6 +98,7 @@ def _by_shipped_recipe(
         study = shipped.cross_validate(data, report is not None, echo_progress)
         echo_study(study, as_json, report, "models fitted without the recording that they are measured on")
         return
+    logging.getLogger("edge_agent.training").setLevel(logging.INFO)
     shipped.rebuild(data, out, kinds, echo_progress)
     if as_json:
         echo_json({"format": 1, "written": kinds})
@@ -142,8 +146,7 @@ def _echo_result(result: Retrained, out: Path | None) -> None:
     click.echo()
     for kind, version in result.versions.items():
         if reasons := result.refused.get(kind):
-            more = [f"and {len(reasons) - REASONS_SHOWN} more"] * (len(reasons) > REASONS_SHOWN)
-            click.echo(f"{kind}: worse than the current model: " + "; ".join(reasons[:REASONS_SHOWN] + more))
+            click.echo(f"{kind}: worse than the current model: {first_few(reasons)}")
         else:
             click.echo(f"{kind}: version {version} is not worse than the current model")
     if out and result.written:

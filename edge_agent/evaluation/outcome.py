@@ -9,6 +9,7 @@ from typing import Literal, Self
 from edge_agent.evaluation.cases import Case
 
 DAY_S = 86400.0
+REASONS_SHOWN = 3
 
 # Two fits of one recipe differ by a reading or two, which must not count as worse.
 ONE_FIRE_LATER, ONE_FIRE_SLACK_S = 1.5, 60.0
@@ -77,7 +78,7 @@ def median_ratio(times: Sequence[float | None], reference: Sequence[float | None
 
 
 def regressions(candidate: Sequence[Outcome], current: Sequence[Outcome]) -> list[str]:
-    """Each way in which the candidate is worse on the same recordings. None means that it may replace the current."""
+    """Each way in which the candidate is worse on the same recordings. With none, it may replace the current."""
     pairs = list(zip(candidate, current, strict=True))
     reasons = _delays("the first notice", [(new.name, new.notice_s, old.notice_s) for new, old in pairs])
     reasons += _delays("the fire alarm", [(new.name, new.fire_s, old.fire_s) for new, old in pairs])
@@ -92,6 +93,11 @@ def regressions(candidate: Sequence[Outcome], current: Sequence[Outcome]) -> lis
     if now.false_warnings > allowed:
         reasons.append(f"false warnings rise from {before.false_warnings} to {now.false_warnings}")
     return reasons
+
+
+def first_few(reasons: Sequence[str]) -> str:
+    rest = len(reasons) - REASONS_SHOWN
+    return "; ".join(reasons[:REASONS_SHOWN]) + f"; and {rest} more" * (rest > 0)
 
 
 def _delays(what: str, times: list[tuple[str, float | None, float | None]]) -> list[str]:

@@ -9,6 +9,7 @@ from edge_agent.evaluation.methods import AGENT
 from edge_agent.evaluation.outcome import DAY_S
 from edge_agent.evaluation.study import Result
 from edge_agent.evaluation.traces import Line, Traces
+from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import Kind
 from edge_agent.reports.plots import COLOURS, shorten
 
@@ -54,10 +55,10 @@ class ZonePlot:
         for axes in (sensors, belief, alarms):
             axes.grid(axis="x")
 
-    def _scaled(self, times: np.ndarray) -> np.ndarray:
+    def _scaled(self, times: Floats) -> Floats:
         return (times - self.origin) / self.size
 
-    def _held(self, line: Line) -> tuple[np.ndarray, np.ndarray]:
+    def _held(self, line: Line) -> tuple[Floats, Floats]:
         """A value that stands until the next."""
         return self._scaled(np.append(line.times, self.until).repeat(2)[1:-1]), line.values.repeat(2)
 

@@ -57,7 +57,8 @@ def answer(study: Study) -> list[str]:
         )
     if ours.quiet_days:
         lines.append(
-            f"In {span(ours.quiet_days * DAY_S)} without fire it raised {counted(ours.false_fires, 'false fire')} "
+            f"In {span(ours.quiet_days * DAY_S)} without fire the agent raised "
+            f"{counted(ours.false_fires, 'false fire')} "
             f"(under {rate(ours.false_fires_per_day_bound)} a day, with {CONFIDENCE:.0%} confidence) "
             f"and {counted(ours.false_warnings, 'warning')}. "
             f"The any-one rule raised {counted(one.false_fires, 'false alarm')}, "
@@ -71,7 +72,12 @@ def answer(study: Study) -> list[str]:
 def totals_cells(totals: Totals, warns: bool = True) -> list[str]:
     times = [seconds(time) if totals.fires else NONE for time in (totals.median_notice_s, totals.median_fire_s)]
     warnings = f"{totals.false_warnings:,}" if warns else NONE
-    return [f"{totals.confirmed} of {totals.fires}", *times, warnings, f"{totals.false_fires:,}"]
+    return [
+        f"{totals.confirmed} of {totals.fires}" if totals.fires else NONE,
+        *times,
+        warnings,
+        f"{totals.false_fires:,}",
+    ]
 
 
 def overview(study: Study) -> Table:

@@ -15,8 +15,10 @@ from edge_agent.evaluation.outcome import Outcome, Totals, regressions
 from edge_agent.inference.bundle import SHIPPED, load_model, model_path
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS, Kind
+from edge_agent.training.correction import CorrectionLearner
 from edge_agent.training.head_learner import HeadLearner, Sighting, sightings_in_folder, sightings_in_recording
 from edge_agent.training.learners import Learner, Progress, ScalarLearner, Tally, examples_of
+from edge_agent.training.scalar import simulated_examples
 
 FOLDS = 5
 SIMULATED_ROOMS = 5
@@ -44,14 +46,22 @@ def gather(
     current: Sequence[Path] = (),
     pictures: Pictures | None = None,
     progress: Progress = _silent,
+    correct: bool = False,
 ) -> list[Learner]:
-    """A learner for each kind. Without `kinds`, for each that there is enough data for. Raises InputError."""
+    """A learner for each kind. Without `kinds`, for each that there is enough data for. Raises InputError.
+
+    With `correct`, a scalar model is not fitted afresh but mended where it is wrong.
+    """
     wanted = kinds or KINDS
     learners: list[Learner] = []
     examples = examples_of(cases, progress) if set(wanted) & set(SCALAR_KINDS) else []
     for kind in SCALAR_KINDS:
         if kind in wanted and any(example.kind == kind for example in examples):
-            learners.append(ScalarLearner(kind, examples, current_model(kind, current)))
+            model = current_model(kind, current)
+            if correct:
+                learners.append(CorrectionLearner(kind, examples, model, simulated_examples()))
+            else:
+                learners.append(ScalarLearner(kind, examples, model))
     for kind in CAMERA_KINDS:
         filmed = [case for case in cases if any(s.is_camera and s.model_key == kind for s in case.site.sensor)]
         own = pictures if pictures and pictures.camera.kind == kind else None

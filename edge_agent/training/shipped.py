@@ -34,10 +34,14 @@ def rebuild(data: Path, out: Path, kinds: Collection[Kind], progress: Progress) 
             model = scalar.train(kind, examples, out)
             progress(f"fitted {kind}: balanced accuracy {model.manifest.performance} on rows of left-out recordings")
     if cameras := [kind for kind in CAMERA_KINDS if kind in kinds]:
-        from edge_agent.training.cameras.rebuild import rebuild as rebuild_camera
+        try:
+            from edge_agent.training.cameras.rebuild import rebuild as rebuild_cameras
 
-        for kind in cameras:
-            rebuild_camera(kind, data, out)
+            rebuild_cameras(data, out, cameras)
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"rebuilding a camera model needs {error.name}: pip install torch safetensors huggingface_hub"
+            ) from None
 
 
 def cross_validate(data: Path, keep_traces: bool, progress: Progress) -> Study:

@@ -20,13 +20,18 @@ from edge_agent.training.learners import ScalarLearner
 from edge_agent.training.retrain import current_model, gather, retrain, split
 
 
+@pytest.fixture(autouse=True)
+def few_simulated_rooms(monkeypatch):
+    monkeypatch.setattr("edge_agent.training.retrain.SIMULATED_ROOMS", 2)
+
+
 def train(*arguments):
     return CliRunner().invoke(cli, ["train", *map(str, arguments)], catch_exceptions=False)
 
 
-def write_rooms(folder, *courses, prefix=""):
+def write_rooms(folder, *courses):
     for number, course in enumerate(courses):
-        simulate(course, 7000 + number, period=10).write(folder / f"{prefix}{course}{number}")
+        simulate(course, 7000 + number, period=10).write(folder / f"{course}{number}")
     return folder
 
 
@@ -60,6 +65,12 @@ def test_a_single_quiet_recording_gives_a_model_that_still_finds_fires(tmp_path)
     assert "nothing can be left out" in result.stdout
     fires = [case for case in simulated_cases(2) if case.course == "smouldering"]
     assert all(outcome.fire_s for outcome in measure(fires, [tmp_path / "new"]))
+
+
+def test_a_correction_keeps_the_current_models_answers_away_from_the_nuisance(tmp_path):
+    (learner,) = gather(load_cases([write_rooms(tmp_path / "data", "exhaust", "exhaust")]), ["gas"], correct=True)
+    fire = np.float32([[1.5, 1.4, 0.1, 0.4, 1.2, 0.01]])
+    assert learner.fit(tmp_path, 2).p_fire(fire) == learner.current.p_fire(fire)
 
 
 def test_a_model_that_is_worse_end_to_end_is_not_written(tmp_path):
