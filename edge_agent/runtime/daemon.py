@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import gc
-import hashlib
 import itertools
 import logging
-import socket
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -19,7 +17,6 @@ from edge_agent.alarms.actions import Action
 from edge_agent.config.site import Site, load_site
 from edge_agent.console import services as console
 from edge_agent.delivery import services as delivery
-from edge_agent.delivery.channels import check_channels
 from edge_agent.engine import Engine
 from edge_agent.errors import InputError
 from edge_agent.events import Event, Payload, SystemEvent
@@ -30,11 +27,11 @@ from edge_agent.readings import Reading
 from edge_agent.runtime import integrations
 from edge_agent.runtime.broker import embedded_broker
 from edge_agent.runtime.clock import TICK_S, Clock
-from edge_agent.runtime.credentials import broker_login, broker_tls, listener_tls
 from edge_agent.runtime.link import MqttLink
 from edge_agent.runtime.listener import Listener
 from edge_agent.runtime.metrics import AgentMetrics, Stages
 from edge_agent.runtime.pipeline import Pipeline, new_engine
+from edge_agent.runtime.preflight import check_reloadable, client_id
 from edge_agent.runtime.retained import RetainedTopics, status_topic
 from edge_agent.runtime.service import Host, Service
 from edge_agent.runtime.systemd import Notifier
@@ -47,25 +44,6 @@ log = logging.getLogger(__name__)
 
 STOP_S = 10.0
 HOOK_FAULT_S = 60.0  # a service is at fault until it has gone this long without an error
-
-
-def client_id(site: Site) -> str:
-    """The same after a restart, so that the broker keeps our session, unless that holds other subscriptions."""
-    identity = [socket.gethostname(), site.site, site.state_folder, site.mqtt.agent, [s.topic for s in site.sensor]]
-    return site.mqtt.client_id or f"edge-agent-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
-
-
-def fixed_keys(site: Site) -> dict[str, object]:
-    """What a reload cannot change."""
-    mqtt = site.mqtt
-    return {
-        "site": site.site,
-        "state_dir": site.state_folder,
-        "[http]": site.http,
-        "[mqtt] agent": mqtt.agent,
-        "[mqtt] client_id": mqtt.client_id,
-        "the embedded broker": mqtt.embedded and mqtt.addresses,
-    }
 
 
 class Daemon:
@@ -279,10 +257,7 @@ class Daemon:
     def _prepare(self, bundles: Sequence[Path]) -> tuple[Site, Engine, Router]:
         """The slow part of a reload. It runs in a thread, while the old engine goes on."""
         site = load_site(self._path) if self._path else self.site
-        for key, value in fixed_keys(site).items():
-            if value != fixed_keys(self.site)[key]:
-                raise InputError(f"{self._path}: a change to {key} needs a restart")
-        check_runnable(site)
+        check_reloadable(self.site, site)
         return (
             site,
             new_engine(site, load_models(site, bundles), self._pipeline.stepped_to),
@@ -341,17 +316,6 @@ class Daemon:
         broker = "connected" if self.link.connected else "not connected"
         faults = f"; at fault: {', '.join(self._faults)}" if self._faults else ""
         return self._unhealthy() or f"watching {len(self.site.sensor)} sensors; broker {broker}{faults}"
-
-
-def check_runnable(site: Site) -> None:
-    """Raises InputError for what only shows when secrets and certificates are read."""
-    from edge_agent.feeds.service import camera_sources
-
-    broker_login(site.mqtt)
-    broker_tls(site.mqtt)
-    listener_tls(site.http)
-    check_channels(site)
-    camera_sources(site)
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:
