@@ -6,11 +6,12 @@ import math
 import time
 
 from edge_agent.delivery.direct import Direct
-from edge_agent.delivery.letters import Lane, Letter, Result, Send, SendError
+from edge_agent.delivery.letters import Lane, Letter, Send, SendError
 from edge_agent.delivery.outbox import Line, Outbox
 from edge_agent.delivery.wording import summarise
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
+from edge_agent.store.stamp import age
 
 FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = {Lane.ALARM: 8.0, Lane.FAULT: 30.0, Lane.REJECTED: 300.0}
@@ -18,7 +19,7 @@ LONGEST_RETRY_AFTER_S = {Lane.ALARM: 60.0, Lane.FAULT: 3600.0, Lane.REJECTED: 36
 FAILURES_TO_FAULT = 5
 REJECTIONS_TO_STEP_ASIDE = 3
 GROUP_PATIENCE = 6  # faults that keep coming are told after so many times group_wait
-LISTED_IN_GROUP = 100
+LISTED_IN_GROUP = 50
 
 
 def back_off(failures: int, lane: Lane) -> float:
@@ -55,27 +56,18 @@ class ChannelLine(Line):
         self._retry_at = dict.fromkeys(Lane, -math.inf)
         self._hold = (-math.inf, 0.0)  # when the receiver last asked for a pause, and for how long
         self._failures_in_a_row = 0
-        self._ungrouped: dict[int, Letter] = {}
-        self._first_fault_at = self._last_fault_at = self._grouped_at = -math.inf
+        self._grouped_at = -math.inf
 
     def admit(self, letter: Letter) -> None:
         super().admit(letter)
-        if letter.groupable:
-            # One that was stored before a restart has done its waiting.
-            self._last_fault_at = time.monotonic() if self._outbox.running else -math.inf
-            if not self._ungrouped:
-                self._first_fault_at = self._last_fault_at
-            self._ungrouped[letter.serial] = letter
-        elif letter.lane is Lane.ALARM:
+        if letter.lane is Lane.ALARM:
             self._retry_at[Lane.ALARM] = -math.inf
         self._wake[letter.lane].set()
 
-    def finish(self, letter: Letter, result: Result) -> None:
-        self._ungrouped.pop(letter.serial, None)
-        super().finish(letter, result)
-
     async def run(self) -> None:
-        await asyncio.gather(self._prepare(), *map(self._empty, Lane))
+        async with asyncio.TaskGroup() as jobs:
+            for job in (self._prepare(), self._gather(), *map(self._empty, LONGEST_RETRY_S)):
+                jobs.create_task(job)
 
     async def _prepare(self) -> None:
         if isinstance(self.send, Direct):
@@ -93,9 +85,7 @@ class ChannelLine(Line):
             if letter is None or due > time.monotonic():
                 await wait_for(self._wake[lane], due - time.monotonic())
                 continue
-            if letter.groupable:
-                self._group()
-            elif failure := await attempt(self, self.send, letter):
+            if failure := await attempt(self, self.send, letter):
                 failures += 1
                 self._retry_at[lane] = time.monotonic() + back_off(failures, lane)
                 self._failed(letter, failure)
@@ -114,21 +104,31 @@ class ChannelLine(Line):
             return None, math.inf
         asked_at, pause = self._hold
         due = max(self._retry_at[lane], asked_at + min(pause, LONGEST_RETRY_AFTER_S[lane]))
-        if lane is not Lane.FAULT or len(self._ungrouped) < len(self.lanes[lane]):
-            return next(letter for letter in self.lanes[lane].values() if not letter.groupable), due
-        rules = self.host.site.alarms
-        gathered = min(self._last_fault_at + rules.group_wait, self._first_fault_at + GROUP_PATIENCE * rules.group_wait)
-        return next(iter(self._ungrouped.values())), max(due, gathered, self._grouped_at + rules.group_interval)
+        return next(iter(self.lanes[lane].values())), due
 
-    def _group(self) -> None:
-        """Replace the waiting sensor faults with one stored message, whose id then stays the same on each retry."""
-        letters = list(self._ungrouped.values())
-        latest = {(letter.event["zone"], letter.event.get("sensor")): letter.event for letter in letters}
+    async def _gather(self) -> None:
+        waiting, wake = self.lanes[Lane.GATHERING].values(), self._wake[Lane.GATHERING]
+        while True:
+            wake.clear()
+            rules, seconds = self.host.site.alarms, math.inf
+            if waiting:
+                first, last = age(next(iter(waiting)).posted), age(next(reversed(waiting)).posted)
+                gathered = min(rules.group_wait - last, GROUP_PATIENCE * rules.group_wait - first)
+                seconds = max(gathered, self._grouped_at + rules.group_interval - time.monotonic())
+            if seconds > 0:
+                await wait_for(wake, seconds)
+            else:
+                self._group(list(waiting))
+
+    def _group(self, letters: list[Letter]) -> None:
+        """Replace the gathered sensor faults with one stored message, whose id then stays the same on each retry."""
+        gathered = [event for letter in letters for event in letter.event["events"]]
+        latest = {(event["zone"], event.get("sensor")): event for event in gathered}
         events = sorted(latest.values(), key=lambda event: event["type"] != "zone")
         with self.store.transaction():
             for letter in letters:
                 self.finish(letter, "grouped")
-            self.post(events[0] if len(events) == 1 else self._digest(events, letters[-1].event), Lane.FAULT)
+            self.post(events[0] if len(events) == 1 else self._digest(events, gathered[-1]), Lane.FAULT)
         self._grouped_at = time.monotonic()
 
     def _digest(self, events: list[Payload], last: Payload) -> Payload:

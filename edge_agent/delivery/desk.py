@@ -19,7 +19,7 @@ from edge_agent.store.memory import SiteMemory
 from edge_agent.store.recorder import Recorder
 from edge_agent.store.records import Store
 
-BURST = 32  # in a batch of more events, the zones with an alarm go first
+SLICE = 32  # of a larger batch, the zones with an alarm go at once and the rest in slices
 DRAIN_S = 1.0
 
 
@@ -39,6 +39,8 @@ class Delivery(SharedService):
         self._dispatcher = Dispatcher(host, self.outbox, self.incidents)
         self._wants: dict[str, Callable[[Payload], bool]] = {self._alerts.name: lambda event: True}
         self._alarmed: set[str] = set()  # zones in warning or fire
+        self._deferred: dict[str | None, list[Payload]] = {}  # by zone
+        self._next_slice: asyncio.Handle | None = None
 
     def add_channel(self, name: str, send: Send, wants: Callable[[Payload], bool]) -> None:
         """Deliver each event that it `wants`, as it is. Call it during start, with one of RESERVED_CHANNELS."""
@@ -68,17 +70,22 @@ class Delivery(SharedService):
                 jobs.create_task(part.run())
 
     async def stop(self) -> None:
+        while self._deferred:
+            self._take_slice()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._alerts.drain(), DRAIN_S)
         self._memory.save_all()
         await self.store.close()
 
     def on_events(self, payloads: Sequence[Payload]) -> None:
-        if len(payloads) > BURST:
-            urgent = {event.get("zone") for event in payloads if _is_urgent(event)}
-            self._take([event for event in payloads if event.get("zone") in urgent])
-            payloads = [event for event in payloads if event.get("zone") not in urgent]
-        self._take(payloads)
+        if len(payloads) <= SLICE and not self._deferred:
+            self._take(payloads)
+            return
+        for event in payloads:
+            self._deferred.setdefault(event.get("zone"), []).append(event)
+        urgent = dict.fromkeys(event.get("zone") for event in payloads if _is_urgent(event))
+        self._schedule_slice()
+        self._take([event for zone in urgent for event in self._deferred.pop(zone)])
 
     def on_connection(self, connected: bool) -> None:
         self._alerts.flush(backlog=True)
@@ -91,6 +98,18 @@ class Delivery(SharedService):
             self.host.report("channels", None)
         except InputError as error:
             self.host.report("channels", f"the old channels stay in use: {error}")
+
+    def _schedule_slice(self) -> None:
+        if self._deferred and self._next_slice is None:
+            self._next_slice = asyncio.get_running_loop().call_soon(self._take_slice)
+
+    def _take_slice(self) -> None:
+        self._next_slice = None
+        events: list[Payload] = []
+        while self._deferred and len(events) < SLICE:
+            events += self._deferred.pop(next(iter(self._deferred)))
+        self._schedule_slice()
+        self._take(events)
 
     def _take(self, payloads: Sequence[Payload]) -> None:
         lines = [(line, self._wants[name]) for name, line in self.outbox.lines.items() if name in self._wants]
@@ -105,8 +124,7 @@ class Delivery(SharedService):
                 self._memory.save_soon(event["zone"] for event in payloads if event.get("zone"))
                 alarms = (event for event, lane in zip(payloads, lanes, strict=True) if lane is Lane.ALARM)
                 self._memory.save({event["zone"] for event in alarms if event.get("zone")})
-                for event in payloads:
-                    self._dispatcher.dispatch(event, opens_incident=self.incidents.note(event))
+                self._dispatcher.dispatch(payloads)
         finally:
             self._alerts.flush()
 

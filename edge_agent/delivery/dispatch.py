@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from edge_agent.config.delivery import Notify, Severity
@@ -38,6 +39,7 @@ class Dispatcher:
         self._confirmations = Confirmations(host.link)
         self._people: dict[str, Notify] = {}
         self._shutdowns: dict[str, Notify] = {}
+        self._faults: dict[str, list[Payload]] = {}  # by channel, while a batch is dispatched
         self._changed = asyncio.Event()
 
     def configure(self) -> None:
@@ -60,17 +62,21 @@ class Dispatcher:
         self._shutdowns = {name: notify for name, notify in channels.items() if notify.channel == "shutdown"}
         self._changed.set()
 
-    def dispatch(self, event: Payload, *, opens_incident: bool) -> None:
-        if opens_incident:
-            self._changed.set()
-        if self._people:
-            self._pictures.remember(event)
-        self.attention.consider(event, opens_incident=opens_incident)
-        if event["type"] in ("shutdown_warranted", "reset") and (incident := self._incidents.get(event["incident"])):
-            if event["type"] == "reset":
+    def dispatch(self, events: Sequence[Payload]) -> None:
+        """Log the events, and queue each for the channels that should have it."""
+        for event in events:
+            if opens_incident := self._incidents.note(event):
+                self._changed.set()
+            if self._people:
+                self._pictures.remember(event)
+            self.attention.consider(event, opens_incident=opens_incident)
+            if event["type"] == "reset" and (incident := self._incidents.get(event["incident"])):
                 self.end_shutdowns(incident)
-            else:
+            elif event["type"] == "shutdown_warranted" and (incident := self._incidents.get(event["incident"])):
                 self._shut_down(incident, event)
+        while self._faults:
+            name, faults = self._faults.popitem()
+            self._outbox.lines[name].post({"id": faults[0]["id"], "type": "faults", "events": faults}, Lane.GATHERING)
 
     def on_shutdown_result(self, name: str, letter: Letter, result: Result) -> None:
         if incident := self._incidents.get(letter.event["incident"]):
@@ -127,10 +133,11 @@ class Dispatcher:
 
     def _tell(self, event: Payload, severity: Severity) -> None:
         lane = Lane.FAULT if severity == "fault" else Lane.ALARM
-        groupable = severity == "fault" and event["type"] in ("sensor", "zone")
         for name in self._audience(event, severity):
-            if not is_redundant(event, line := self._outbox.lines[name]):
-                line.post(event, lane, groupable=groupable)
+            if severity == "fault" and event["type"] in ("sensor", "zone"):
+                self._faults.setdefault(name, []).append(event)
+            elif not is_redundant(event, line := self._outbox.lines[name]):
+                line.post(event, lane)
 
     def _audience(self, event: Payload, severity: Severity) -> list[str]:
         if event["type"] == "drill":

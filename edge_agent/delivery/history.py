@@ -28,7 +28,7 @@ def _limit(request: web.Request) -> int:
 
 def _oldest_s(line: Line) -> float:
     """Sensor faults that wait to be grouped are not late."""
-    heads = (next((letter for letter in lane.values() if not letter.groupable), None) for lane in line.lanes.values())
+    heads = (next(iter(letters.values()), None) for lane, letters in line.lanes.items() if lane is not Lane.GATHERING)
     return max((age(letter.posted) for letter in heads if letter), default=0.0)
 
 
@@ -96,7 +96,7 @@ class History(Service, Collector):
                 "name": name,
                 "shutdown": isinstance(line, ShutdownLine),
                 "pending": len(line),
-                "alarms_pending": len(line) - len(line.lanes[Lane.FAULT]),
+                "alarms_pending": len(line.lanes[Lane.ALARM]) + len(line.lanes[Lane.REJECTED]),
                 "oldest_s": _oldest_s(line),
                 "delivered": line.results["delivered"],
                 "failures": line.failures,

@@ -29,6 +29,7 @@ class Lane(IntEnum):
     ALARM = 0
     FAULT = 1
     REJECTED = 2  # tried again seldom, so that one message that a receiver dislikes holds up no other
+    GATHERING = 3  # sensor faults that wait to become one message
 
 
 @dataclass(slots=True)
@@ -39,7 +40,6 @@ class Letter:
     event: Payload
     lane: Lane
     posted: Stamp
-    groupable: bool = False
     attempts: int = 0
     error: str | None = None
 

@@ -38,8 +38,8 @@ class Line:
     def __contains__(self, letter: Letter) -> bool:
         return letter.serial in self.lanes[letter.lane]
 
-    def post(self, event: Payload, lane: Lane, *, groupable: bool = False) -> None:
-        letter = Letter(next(self._outbox.serials), event, lane, stamp(), groupable)
+    def post(self, event: Payload, lane: Lane) -> None:
+        letter = Letter(next(self._outbox.serials), event, lane, stamp())
         self.save(letter)
         self.admit(letter)
         if len(self) > self.host.site.storage.outbox:
@@ -100,10 +100,6 @@ class Outbox:
         self._unclaimed: defaultdict[str, list[Letter]] = defaultdict(list)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._group: asyncio.TaskGroup | None = None
-
-    @property
-    def running(self) -> bool:
-        return self._group is not None
 
     def load(self) -> None:
         for serial, record in sorted((int(key), record) for key, record in self.store.all("outbox")):

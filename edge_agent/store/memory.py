@@ -12,7 +12,7 @@ from edge_agent.store.stamp import age, stamp
 
 FIRST_SAVE_S = 60.0
 SAVE_EVERY_S = 900.0
-ZONES_PER_SLICE = 4
+ZONES_PER_SLICE = 2
 
 
 class SiteMemory:

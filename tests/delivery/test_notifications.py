@@ -58,7 +58,10 @@ def test_a_fire_makes_the_four_calls_and_a_drill_only_three(plant, client, recei
 
 
 def test_an_email_says_where_why_and_how_sure_and_carries_the_frame(plant, client, mailbox, receiver):
-    notify = [{"channel": "email", "url": mailbox.url, "severity": ["fire"]}, receiver.notify("push", frame=True)]
+    notify = [
+        {"channel": "email", "url": f"{mailbox.url}&format=html", "severity": ["fire"]},
+        receiver.notify("push", frame=True),
+    ]
     sensors = [sensor("smoke", "smoke", "<b>bay", binary=True), sensor("cam", "rgb", "<b>bay")]
     agent = plant(sensor=sensors, notify=notify)
     picture = io.BytesIO()
@@ -72,7 +75,7 @@ def test_an_email_says_where_why_and_how_sure_and_carries_the_frame(plant, clien
     text = mail.get_body(["plain"]).get_content()
     assert mail["Subject"] == "FIRE: plant1 <b>bay"
     assert fire["reason"] in text and f"{fire['belief']:.0%}" in text
-    assert "<b>" not in mail.get_body(["html"]).get_content()
+    assert "&lt;b&gt;bay" in mail.get_body(["html"]).get_content()
     (attachment,) = mail.iter_attachments()
     for jpeg in (attachment.get_content(), base64.b64decode(receiver.wait("push", state="fire")["frame"])):
         assert Image.open(io.BytesIO(jpeg)).size == (160, 120)

@@ -5,7 +5,6 @@ import email
 import email.policy
 import json
 import subprocess
-import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -140,12 +139,7 @@ class AgentOnDisk(Agent):
         self.disk, self.state_dir = disk, disk.from_outside / "state"
 
     def start(self, wait="/readyz"):
-        with (self.folder / "log").open("ab") as log:
-            command = [*self.disk.enter, sys.executable, "-m", "edge_agent", "run", "-c", str(self.site_path)]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
-        if wait:
-            self.wait(lambda: self.get(wait)[0] == 200, wait)
-        return self
+        return super().start(wait, self.disk.enter)
 
 
 def api(agent, token=None):
