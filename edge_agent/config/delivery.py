@@ -16,7 +16,7 @@ RESERVED_CHANNELS = ("mqtt", "hub")
 _SHUTDOWN_ONLY = {"topic", "payload", "confirm_topic", "confirm_payload", "expires"}
 _PEOPLE_ONLY = {"severity", "escalate_after", "frame"}
 _MQTT_ONLY = {"payload", "confirm_topic", "confirm_payload"}
-_URL_ONLY = {"token", "hmac_key", "ca_file", "proxy", "timeout"}
+SERVICE_ONLY = {"token", "hmac_key", "ca_file", "proxy", "timeout"}
 
 
 class Notify(Section):
@@ -67,7 +67,7 @@ class Notify(Section):
         self._refuse(_PEOPLE_ONLY if self.channel == "shutdown" else _SHUTDOWN_ONLY, f"channel {self.channel}")
         if (self.url is None) == (self.topic is None):
             raise ValueError("give either a url or a topic" if self.channel == "shutdown" else "add a url")
-        self._refuse(_MQTT_ONLY if self.url else _URL_ONLY, "a url" if self.url else "a topic")
+        self._refuse(_MQTT_ONLY if self.url else SERVICE_ONLY, "a url" if self.url else "a topic")
         for topic in (self.topic, self.confirm_topic):
             if topic is not None and (not topic or not topic.isprintable() or "+" in topic or "#" in topic):
                 raise ValueError(f"{topic!r} must be one exact MQTT topic, without + or #")

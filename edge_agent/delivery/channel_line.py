@@ -1,7 +1,6 @@
 """The queue of a channel that takes one message at a time: a service, an Apprise URL or the hub."""
 
 import asyncio
-import contextlib
 import math
 import time
 
@@ -11,7 +10,8 @@ from edge_agent.delivery.outbox import Line, Outbox
 from edge_agent.delivery.wording import summarise
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
-from edge_agent.store.stamp import age
+from edge_agent.store.stamp import age, same_boot
+from edge_agent.store.worker import wait_for
 
 FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = {Lane.ALARM: 8.0, Lane.FAULT: 30.0, Lane.REJECTED: 300.0}
@@ -38,12 +38,6 @@ async def attempt(line: Line, send: Send, letter: Letter) -> SendError | None:
         return failure
     line.error = None
     return None
-
-
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(None if seconds == math.inf else seconds):
-            await event.wait()
 
 
 class ChannelLine(Line):
@@ -112,8 +106,9 @@ class ChannelLine(Line):
             wake.clear()
             rules, seconds = self.host.site.alarms, math.inf
             if waiting:
-                first, last = age(next(iter(waiting)).posted), age(next(reversed(waiting)).posted)
-                gathered = min(rules.group_wait - last, GROUP_PATIENCE * rules.group_wait - first)
+                first, last = next(iter(waiting)).posted, next(reversed(waiting)).posted
+                patience = GROUP_PATIENCE * rules.group_wait - age(first) if same_boot(first) else 0
+                gathered = min(rules.group_wait - age(last), patience)
                 seconds = max(gathered, self._grouped_at + rules.group_interval - time.monotonic())
             if seconds > 0:
                 await wait_for(wake, seconds)

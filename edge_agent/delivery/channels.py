@@ -5,15 +5,13 @@ from contextlib import contextmanager
 
 from edge_agent.access.tokens import named_holders
 from edge_agent.config.base import did_you_mean
-from edge_agent.config.delivery import Notify
+from edge_agent.config.delivery import SERVICE_ONLY, Notify
 from edge_agent.config.site import Site
 from edge_agent.delivery.direct import Direct
 from edge_agent.delivery.letters import Send
 from edge_agent.delivery.webhook import Picture, Webhook
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
-
-_SERVICE_ONLY = {"token", "hmac_key", "ca_file", "proxy", "timeout"}
 
 
 async def _no_picture(event: Payload) -> None:
@@ -50,7 +48,7 @@ def _sender(url: str, notify: Notify, picture: Picture) -> Send:
         return Webhook(url, notify, picture)
     if notify.channel == "shutdown":
         raise InputError("a shutdown needs an http(s) url or an MQTT topic")
-    if misplaced := sorted(_SERVICE_ONLY & notify.model_fields_set):
+    if misplaced := sorted(SERVICE_ONLY & notify.model_fields_set):
         raise InputError(f"{misplaced[0]} is for an http(s) service: an Apprise URL holds its own settings")
     return Direct(url, notify, picture)
 

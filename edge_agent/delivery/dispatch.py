@@ -8,7 +8,7 @@ from typing import Any
 
 from edge_agent.config.delivery import Notify, Severity
 from edge_agent.delivery.attention import Attention
-from edge_agent.delivery.channel_line import ChannelLine, wait_for
+from edge_agent.delivery.channel_line import ChannelLine
 from edge_agent.delivery.channels import url_senders
 from edge_agent.delivery.letters import Lane, Letter, Result, is_fire
 from edge_agent.delivery.outbox import Line, Outbox
@@ -18,6 +18,7 @@ from edge_agent.events import Payload, iso_time
 from edge_agent.runtime.service import Host
 from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.stamp import age
+from edge_agent.store.worker import wait_for
 
 _SHUTDOWN_STATES: dict[Result, str] = {"delivered": "confirmed", "cancelled": "cancelled"}
 

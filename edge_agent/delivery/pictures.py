@@ -7,7 +7,6 @@ from edge_agent.errors import InputError
 from edge_agent.events import Payload
 from edge_agent.runtime.service import Host
 from edge_agent.runtime.threads import in_thread
-from edge_agent.vision.frames import preview
 
 KEPT = 8
 
@@ -32,6 +31,8 @@ class Pictures:
     async def jpeg(self, event: Payload) -> bytes | None:
         if event["id"] not in self._frames:
             return None
+        from edge_agent.vision.frames import preview  # a site without cameras never loads Pillow
+
         try:
             return await in_thread(partial(preview, *self._frames[event["id"]]))
         except InputError:

@@ -18,7 +18,7 @@ from edge_agent.runtime.service import Host, Service
 from edge_agent.store import incident_files as files
 from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.tape import FRAMES_BYTES, Chunk, Tape, keep_frame
-from edge_agent.store.worker import Worker
+from edge_agent.store.worker import Worker, wait_for
 
 log = logging.getLogger(__name__)
 
@@ -151,9 +151,7 @@ class Recorder(Service):
         while True:
             self._wake.clear()
             await self._catch_up()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(WRITE_EVERY_S if self._takes else None):
-                    await self._wake.wait()
+            await wait_for(self._wake, WRITE_EVERY_S if self._takes else math.inf)
 
     async def stop(self) -> None:
         for take in self._takes.values():

@@ -1,6 +1,8 @@
-"""A thread for calls that may block for ever."""
+"""Waiting without holding up the loop."""
 
 import asyncio
+import contextlib
+import math
 import queue
 import threading
 from collections.abc import Callable
@@ -8,6 +10,13 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Until the event is set or the time is up."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == math.inf else seconds):
+            await event.wait()
 
 
 class Worker:
