@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from aiohttp import web
 
 from edge_agent.access.guard import Guard, json_response, refusal
+from edge_agent.config.sensor import Sensor
 from edge_agent.console.history import SPAN_S
 from edge_agent.console.picture import Picture
 from edge_agent.errors import InputError
 from edge_agent.events import Payload, iso_time
 from edge_agent.runtime.service import Host, Service
 from edge_agent.runtime.threads import in_thread
-from edge_agent.vision.frames import preview
 
 LONGEST_WAIT_S = 1.5
 MAX_ZONES = 100_000
@@ -27,6 +27,12 @@ def _number(request: web.Request, name: str, default: int, least: int, most: int
         if least <= (number := int(request.query.get(name, default))) <= most:
             return number
     raise refusal(web.HTTPBadRequest, f"{name} must be a whole number from {least} to {most}")
+
+
+def _preview(payload: bytes, sensor: Sensor) -> bytes:
+    from edge_agent.vision.frames import preview  # a site without cameras never loads Pillow
+
+    return preview(payload, sensor)
 
 
 class StatusApi(Service):
@@ -103,7 +109,7 @@ class StatusApi(Service):
                 raise refusal(web.HTTPNotFound, f"no frame from {name[:128]!r}")
             if (jpeg := self._previews.get(name)) is None:
                 try:
-                    jpeg = await in_thread(lambda: preview(payload, camera.sensor))
+                    jpeg = await in_thread(lambda: _preview(payload, camera.sensor))
                 except InputError as error:
                     raise refusal(web.HTTPNotFound, str(error)) from None
                 if self.host.latest_frame(name) is payload:

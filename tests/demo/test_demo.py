@@ -1,0 +1,73 @@
+import contextlib
+import json
+import os
+import pty
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+from support.brokers import TIMEOUT
+
+from edge_agent.demo.show import reserved_address
+from edge_agent.readings import KINDS
+
+
+@pytest.fixture
+def start_demo(tmp_path, cleanup):
+    """All that the demo could write to lies in tmp_path."""
+
+    def start(*arguments, stdout=subprocess.PIPE):
+        names = ("HOME", "TMPDIR", "XDG_STATE_HOME", "XDG_CACHE_HOME", "RUNTIME_DIRECTORY")
+        env = os.environ | dict.fromkeys(names, str(tmp_path)) | {"TERM": "xterm", "COLUMNS": "80"}
+        command = [sys.executable, "-m", "edge_agent", "demo", *arguments]
+        process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=env, cwd=tmp_path)
+        cleanup.enter_context(process)
+        cleanup.callback(process.kill)
+        return process
+
+    return start
+
+
+def test_a_fault_gives_no_alarm_steam_a_warning_and_then_it_ends_after_the_fire(start_demo, tmp_path, cleanup):
+    for port in (1883, 9464):
+        with contextlib.suppress(OSError):  # already taken, which serves as well
+            cleanup.enter_context(socket.create_server(("127.0.0.1", port)))
+    demo = start_demo("--json")
+    output, log = demo.communicate(timeout=2 * TIMEOUT)
+    assert demo.returncode == 0, log
+    events = [json.loads(line) for line in output.splitlines()]
+    story = [(e["zone"], e.get("state") or e["health"]) for e in events if e["type"] in ("zone", "sensor")]
+    assert story[:2] == [("warehouse", "faulty"), ("wash-bay", "warning")]
+    assert [step for step in story if step[0] == "warehouse" or step[1] in ("fire", "faulty")] == [
+        ("warehouse", "faulty"),
+        ("boiler-room", "fire"),
+    ]
+    fire = next(event for event in events if event.get("state") == "fire")
+    assert {item["kind"] for item in fire["evidence"] if item["p_fire"] is not None} == set(KINDS)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_terminal_gets_a_live_view_for_the_seconds_asked(start_demo):
+    screen, terminal = pty.openpty()
+    demo = start_demo("--seconds", "0.5", stdout=terminal)
+    os.close(terminal)
+    shown = b""
+    with os.fdopen(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):
+        while chunk := reader.read(4096):
+            shown += chunk
+    assert demo.wait(TIMEOUT) == 0
+    assert re.search(r"Console: +http://127.0.0.1:\d+.*belief in fire.*boiler-room +normal", shown.decode(), re.DOTALL)
+
+
+def test_two_demos_never_pick_the_same_port():
+    with reserved_address() as first, reserved_address(int(first.split(":")[1])) as second:
+        assert first != second
+
+
+def test_a_console_address_that_was_asked_for_and_is_taken_is_an_error(start_demo):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        demo = start_demo("--listen", f"127.0.0.1:{taken.getsockname()[1]}")
+        assert "cannot listen on" in demo.communicate(timeout=TIMEOUT)[1]
+    assert demo.returncode == 1
