@@ -15,6 +15,7 @@ from edge_agent.events import Payload
 from edge_agent.store.worker import Worker
 
 TIMEOUT_S = 60
+PREPARE_AFTER_S = 2
 
 
 class Direct:
@@ -41,7 +42,8 @@ class Direct:
         return self._service
 
     async def prepare(self) -> None:
-        """Pay for the import before there is a fire."""
+        """Pay for the import before there is a fire, but after the agent's own start."""
+        await asyncio.sleep(PREPARE_AFTER_S)
         await self._worker.call(self.load)
 
     async def __call__(self, event: Payload) -> None:
