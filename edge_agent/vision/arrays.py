@@ -20,7 +20,8 @@ HOTTEST_C = 6300.0  # a saturated 16-bit pixel in 0.1 K
 MAX_DEAD_SHARE = 0.02
 
 _SCALE_AND_OFFSET = {"degC": (1, 0), "K": (1, -273.15), "0.1K": (0.1, -273.15), "0.01K": (0.01, -273.15)}
-_STARTS_WITH_NUMBERS = re.compile(r"[\s,;\"]*([-+.]?\d|nan\b|inf\b)", re.IGNORECASE)
+_CELL = re.compile(r'[^\s,;|"]+')
+_NUMBER = re.compile(r"[-+]?(\d*\.)?\d+\.?(e[-+]?\d+)?|nan", re.IGNORECASE)
 
 Floats = NDArray[np.float32]
 
@@ -40,15 +41,19 @@ def from_csv(text: str, sensor: Sensor) -> Floats:
     lines = text.split("\n" if "\n" in text else "\r", MAX_ROWS)
     if len(lines) > MAX_ROWS:
         raise InputError(f"a thermal frame may have at most {MAX_ROWS} lines")
-    first = next((n for n, line in enumerate(lines) if _STARTS_WITH_NUMBERS.match(line)), None)
+    first = next((n for n, line in enumerate(lines) if _is_a_row(line[:200])), None)
     if first is None:
         raise InputError("not a thermal frame: the text holds no row of numbers")
     separator = next((mark for mark in ";\t|," if mark in lines[first]), None)
     rows = []
     for line in lines[first:]:
-        line = line.replace('"', "").strip().strip(separator)
+        line = line.replace('"', "").replace("−", "-").strip().strip(separator)
         if line.strip():
             rows.append((line if separator == "," else line.replace(",", ".")).split(separator))
+            if len(rows[-1]) != len(rows[0]):
+                raise InputError(f"row {len(rows)} has {len(rows[-1])} values, and the first has {len(rows[0])}")
+    if len(rows) > 1 and rows[0] == [str(column) for column in range(len(rows[0]))]:
+        del rows[0]  # numbered columns, as pandas writes them
     return from_lists(rows, sensor)
 
 
@@ -81,6 +86,12 @@ def to_celsius(values: Floats, unit: str, alarm_at: float) -> Floats:
     if missing.mean() > MAX_DEAD_SHARE and not (celsius[usable] >= alarm_at).any():
         raise InputError(f"{missing.mean():.0%} of the pixels are NaN or infinite")
     return np.where(usable, celsius, np.median(celsius[usable]))
+
+
+def _is_a_row(line: str) -> bool:
+    """Mostly numbers, so that a row with one bad cell is refused and not passed over as a title."""
+    cells = _CELL.findall(line)
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _shapes(sensor: Sensor) -> dict[int, tuple[int, int]]:

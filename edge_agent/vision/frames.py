@@ -18,7 +18,7 @@ from edge_agent.vision import arrays
 from edge_agent.vision.arrays import Floats
 
 MAX_FRAME_BYTES = 16 << 20
-MAX_JPEG_PIXELS = 36_000_000  # 8K video. A JPEG is scaled down as it is decoded; other formats are not
+MAX_JPEG_PIXELS = 36_000_000  # 8K video. A baseline JPEG is scaled down as it is decoded; the others are held whole
 MAX_PIXELS = 16_000_000
 MAX_THERMAL_PIXELS = 4_000_000
 MAX_JPEG_SCANS = 100  # each scan of a progressive JPEG is a pass over the whole picture
@@ -179,9 +179,10 @@ def _from_image(payload: bytes, sensor: Sensor, at_least: tuple[int, int]) -> Fr
 
 
 def _check_size(image: Image.Image, payload: bytes, sensor: Sensor) -> None:
-    is_jpeg = image.format == "JPEG"
-    limit = MAX_THERMAL_PIXELS if sensor.kind == "ir" else MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
+    progressive = image.format == "JPEG" and image.info.get("progressive")
+    scalable = image.format == "JPEG" and not progressive
+    limit = MAX_THERMAL_PIXELS if sensor.kind == "ir" else MAX_JPEG_PIXELS if scalable else MAX_PIXELS
     if image.width * image.height > limit:
         raise InputError(f"the picture is {image.width}×{image.height}, and the limit is {limit // 10**6} megapixels")
-    if is_jpeg and image.info.get("progressive") and payload.count(b"\xff\xda") > MAX_JPEG_SCANS:
+    if progressive and payload.count(b"\xff\xda") > MAX_JPEG_SCANS:
         raise InputError(f"the JPEG has more than {MAX_JPEG_SCANS} scans")

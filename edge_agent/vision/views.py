@@ -37,7 +37,7 @@ def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> View:
     blocks = np.asarray(Image.fromarray(pixels).reduce(BLOCK)).transpose(2, 0, 1).astype(np.int16, order="C")
     brightness = np.where(inputs.masked_region(sensor.mask, blocks.shape[1:]), np.nan, blocks.max(0))
     # Counting, not taking the largest, lets a clock drawn over a black picture pass for black.
-    few = 0.02 * brightness.size
+    few = 0.02 * np.count_nonzero(brightness >= 0)
     black = np.count_nonzero(brightness >= BLACK_BELOW) < few
     edges = sum(np.count_nonzero(np.abs(np.diff(brightness, axis=axis)) >= EDGELESS_BELOW) for axis in (0, 1))
     return View(pixels, blocks, zlib.crc32(frame.image.tobytes()), bool(black or edges < few))

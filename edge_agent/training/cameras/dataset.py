@@ -40,6 +40,15 @@ class Picture:
         """Frames of one video share a group, and so a fold."""
         return zlib.crc32(self.group.encode()) % FOLDS
 
+    @property
+    def left_out(self) -> bool:
+        """Kept from fitting, to set the threshold and to measure. HIT-UAV's groups are few, so it gives two folds."""
+        return self.trainable and self.fold < (2 if self.source == "hit-uav" else 1)
+
+    @property
+    def fitted_on(self) -> bool:
+        return self.trainable and not self.left_out
+
 
 def read_index(folder: Path) -> list[Picture]:
     """The pictures in `folder`/index.csv. Without a `split` column, only HIT-UAV's licence allows training."""

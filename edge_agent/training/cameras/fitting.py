@@ -13,7 +13,7 @@ from edge_agent.training.cameras.rgb_examples import RgbExamples
 from edge_agent.training.cameras.thermal_examples import ThermalExamples
 
 BATCH = 32
-THERMAL_STEPS = 1200
+THERMAL_STEPS = 700
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from edge_agent.vision.inputs import Pixels, Region, contrast_input, pool, tempe
 
 SIDE = 64
 CELLS = (8, 8)
-RESOLUTIONS = ((8, 8), (24, 32), (24, 32), (60, 80), (120, 160))
+RESOLUTIONS = ((8, 8), (24, 32), (24, 32), (60, 80), (64, 64), (120, 160))
 
 # In °C. A place is fire if it is very hot, or hot and much hotter than usual. Cases between the limits are left out.
 FIRE_FROM, RISEN_FIRE_FROM, FIRE_RISE = 140, 110, 40
@@ -45,8 +45,7 @@ class ThermalExamples:
                 usual = now if rng.random() < 0.4 else usual
             if rng.random() < 0.5:
                 peak = RISEN_FIRE_FROM + np.exp(rng.uniform(np.log(3), np.log(900)))
-                heated = now + (peak - now) * self._flames(shape, 0.5)
-                now = self._with_thing(now, peak, 0.01) if rng.random() < 0.3 else heated
+                now = self._with_fire(now, peak if rng.random() < 0.7 else rng.uniform(FIRE_FROM, 180))
             usual = now if rng.random() < 0.35 else usual + rng.uniform(0, 0.5) * (now - usual)
             now = now + rng.uniform(0, 1) * rng.standard_normal(shape, np.float32)
             hottest, usual = (pool(np.maximum, frame, (SIDE, SIDE)) for frame in (now, usual))
@@ -57,7 +56,7 @@ class ThermalExamples:
 
     def _relative(self) -> Example:
         rng = self._rng
-        if rng.random() < 0.55:
+        if rng.random() < 0.6:
             scene = self._real_background()
         else:
             scene = self._surroundings(RESOLUTIONS[rng.integers(1, len(RESOLUTIONS))])
@@ -66,10 +65,10 @@ class ThermalExamples:
                 scene = self._with_thing(scene, float(np.median(scene)) + rng.choice([10, 14, 30, 50]), 0.06)
             scene = scene + rng.uniform(0.03, 0.4) * rng.standard_normal(scene.shape, np.float32)
         flames = np.zeros_like(scene)
-        if rng.random() < 0.45:
+        if rng.random() < 0.35:
             flames = self._flames((scene.shape[0], scene.shape[1]), 0.2)
             low, middle, high = np.quantile(scene[::3, ::3], [0.05, 0.5, 0.95])
-            least = max(1.8 * (high - low), 1.6 * (scene.max() - middle))
+            least = max(2 * (high - low), 1.8 * (scene.max() - middle))
             scene = scene + flames * np.float32(least * np.exp(rng.uniform(0, 3)))
             if rng.random() < 0.3:
                 scene = np.minimum(scene, np.float32(middle + least * rng.uniform(1.5, 5)))  # the sensor saturates
@@ -107,6 +106,13 @@ class ThermalExamples:
         cover = ((1.1 - distance) * rng.uniform(2, 10)).clip(0, 1)
         cover *= 1 - rng.uniform(0, 0.12) * np.abs(smooth_noise(shape, (12, 12), rng))
         return np.asarray(scene + cover * np.maximum(celsius - scene, 0), np.float32)
+
+    def _with_fire(self, scene: Floats, celsius: float) -> Floats:
+        kind = self._rng.random()
+        if kind < 0.25:
+            return self._with_thing(scene, celsius, 0.01)
+        heat = self._flames((scene.shape[0], scene.shape[1]), 0.5)
+        return np.asarray(scene + (celsius - scene) * (heat == 1 if kind < 0.5 else heat), np.float32)
 
     def _flames(self, shape: Shape, largest: float) -> Floats:
         """From 0 to 1: one small spot, a turbulent blaze, or a front that has broken up into embers."""
