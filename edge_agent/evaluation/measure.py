@@ -12,6 +12,7 @@ from edge_agent.config.site import Site
 from edge_agent.engine import Trace, pipeline
 from edge_agent.engine.parts import Row as EngineRow
 from edge_agent.engine.parts import Zone
+from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.methods import AGENT, Method
 from edge_agent.evaluation.outcome import Outcome
@@ -107,6 +108,11 @@ class Trial:
         for event in Replay(self.case.site, models, self._observe).run(self._batches()):
             if isinstance(event, SensorEvent) and event.reason:
                 self.faults[event.sensor, event.reason] += 1
+        if self.case.expect == "fire" and self.case.not_before_s > self.end:
+            raise InputError(
+                f"{self.case.name}: not_before_s is {self.case.not_before_s:g}, but the recording ends after "
+                f"{self.end:g} s: give it in seconds since the first row"
+            )
         return {key: panel.outcome(self.case, self.end) for key, panel in self.panels.items()}
 
     def _batches(self) -> Iterator[Sequence[Row]]:

@@ -83,10 +83,11 @@ def _add_plots(report: Report, study: Study) -> None:
     if len(plots) < zones_in_all:
         report.text(f"{len(plots)} of {zones_in_all:,} zones are drawn. Evaluate a recording alone to see more of it.")
     for result, traces, zone in plots:
-        report.heading(result.case.name + f", zone {zone}" * (len(result.case.site.zones) > 1), level=3)
+        several = len(result.case.site.zones) > 1
+        report.heading(result.case.name + f", zone {zone}" * several, level=3)
         with drawing(3.9) as figure:
             ZonePlot(result, traces, zone).draw(figure)
-            report.figure(figure, _caption(result))
+            report.figure(figure, _caption(result) + " That is over all zones." * several)
 
 
 def _caption(result: Result) -> str:

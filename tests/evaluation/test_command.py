@@ -41,6 +41,11 @@ def test_what_the_recordings_cannot_show_is_said_to_be_unmeasured(recordings, tm
     assert f"so {lack} w" in evaluate(recordings / name, "-o", tmp_path / "r.html").stdout
 
 
+def test_a_fire_time_after_the_end_is_refused_and_not_scored_as_a_miss(recordings):
+    (recordings / "day/truth.json").write_text('{"expect": "fire", "not_before_s": 1798890000}')
+    assert "seconds since the first row" in evaluate(recordings, "--no-report").stderr
+
+
 def test_simulated_rooms_need_no_data_and_are_called_simulated():
     assert evaluate("--simulated", "--rooms", 1, "--no-report").stdout.startswith("These rooms are simulated")
 
