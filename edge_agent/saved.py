@@ -1,7 +1,6 @@
 """Saving and restoring the plain attributes of an engine part."""
 
 import math
-from copy import deepcopy
 from typing import Any, ClassVar
 
 NEVER = math.inf
@@ -31,4 +30,4 @@ class Saved:
 
 
 def _copied(value: Any) -> Any:
-    return deepcopy(value) if isinstance(value, dict | list) else value
+    return value.copy() if type(value) in (dict, list) else value

@@ -15,7 +15,7 @@ from edge_agent.errors import InputError
 from edge_agent.fleet.store import installed_bundles
 from edge_agent.inference.bundle import load_models
 from edge_agent.readings import KINDS
-from edge_agent.runtime.credentials import broker_login, broker_tls, listener_tls
+from edge_agent.runtime.preflight import check_runnable
 
 
 @click.command()
@@ -26,10 +26,7 @@ def command(site_path: Path, as_json: bool) -> None:
     site = load_site(site_path)
     if not site.sensor:
         raise InputError(f"{site_path}: nothing is watched: add a [[sensor]] table, or run edge-agent discover")
-    # Secrets and certificates are otherwise first read when the daemon starts.
-    for read in (broker_login, broker_tls):
-        read(site.mqtt)
-    listener_tls(site.http)
+    check_runnable(site)
     models = [
         {"model": key, "version": model.manifest.version, "description": model.manifest.description, "path": model.name}
         for key, model in load_models(site, installed_bundles(site)).items()
@@ -54,6 +51,8 @@ def _zone(name: str, sensors: list[Sensor]) -> dict[str, Any]:
     notes = [] if ways else ["this zone can warn but never confirm a fire: add a sensor of another kind"]
     if unwatched := [sensor.id for sensor in sensors if math.isinf(sensor.silence_limit)]:
         notes.append(f"the silence of {', '.join(unwatched)} goes unnoticed: set max_silence if it ever repeats itself")
+    if hasty := [sensor.id for sensor in sensors if sensor.silence_limit <= (sensor.report_seconds or 0)]:
+        notes.append(f"{', '.join(hasty)} will be called silent between reports: make max_silence longer than period")
     return {
         "zone": name,
         "kinds": {kind: kinds[kind] for kind in KINDS if kind in kinds},

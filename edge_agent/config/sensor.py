@@ -119,8 +119,6 @@ class Sensor(SourceKeys, CameraKeys):
     def _has_usable_levels(self) -> Self:
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("range must be [lowest, highest]")
-        if self.max_silence and self.report_seconds and self.max_silence <= self.report_seconds:
-            raise ValueError("max_silence must be longer than period, or the sensor is silent after every report")
         if self.kind == "ir" and self.unit not in (None, *RADIOMETRIC_UNITS):
             raise ValueError(f"unit of a thermal camera must be one of {', '.join(RADIOMETRIC_UNITS)}")
         if self.binary or self.is_camera:

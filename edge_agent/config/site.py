@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,7 +73,8 @@ def parse_site(keys: dict[str, Any], path: Path = Path("site.toml")) -> Site:
     raise InputError("\n".join(f"{path}: {problem}" for problem in problems))
 
 
-def load_site(path: Path) -> Site:
+def load_site(path: Path, only: Collection[str] | None = None) -> Site:
+    """With `only`, other top-level keys are left out: a half-edited sensor must not stand in the way of an ack."""
     try:
         if path.stat().st_size > MAX_SITE_BYTES:
             raise InputError(f"{path}: a site file may be at most {MAX_SITE_BYTES >> 20} MiB")
@@ -85,4 +87,4 @@ def load_site(path: Path) -> Site:
         raise InputError(f"{path}: nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
-    return parse_site(keys, path)
+    return parse_site({key: value for key, value in keys.items() if only is None or key in only}, path)

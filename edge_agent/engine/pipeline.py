@@ -12,8 +12,8 @@ from edge_agent.alarms.rules import SUPPORT
 from edge_agent.alarms.zone import Journal
 from edge_agent.config.fusion import Fusion
 from edge_agent.engine.parts import PENDING, Row, Zone
-from edge_agent.fusion import FIRE, NO_FIRE, fuse
-from edge_agent.fusion.evidence import Floats
+from edge_agent.fusion import FIRE, NO_FIRE
+from edge_agent.fusion.evidence import Floats, fuse_valid
 from edge_agent.health.condition import Condition
 from edge_agent.readings import KINDS, Kind
 
@@ -50,7 +50,7 @@ def pool(rows: Sequence[Row], scores: list[float], kinds: int) -> tuple[list[flo
 
 def opinions(masses: Floats, fusion: Fusion) -> Floats:
     """Shape (5, rows), in the order of `Opinion`."""
-    fused = fuse(masses, fusion.hellinger, fusion.deng)
+    fused = fuse_valid(masses, fusion.hellinger, fusion.deng)
     # The paper's ensemble mass: the weighted probabilities over their total.
     fire, no_fire = masses.sum(axis=0)
     ensemble = fire / (fire + no_fire * (fusion.r_fire / fusion.r_no_fire) + 1e-300)

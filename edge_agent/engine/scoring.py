@@ -54,14 +54,15 @@ class Scorer:
     def score(self, batch: Batch) -> tuple[NDArray[np.float32], list[float]]:
         """The features and the probability of fire of each PENDING row."""
         features = features_of(np.array(batch.running).reshape(-1, RUNNING_VALUES))
-        scores = np.empty(len(features))
-        used, places = set(batch.models), np.array(batch.models)
-        for place in used:
-            model, counter = self.models[place]
-            rows = slice(None) if len(used) == 1 else np.flatnonzero(places == place)
-            scores[rows] = p_fire = model.p_fire(features[rows])
-            self.counts[counter] += len(p_fire)
-        return features, scores.clip(0, 1).tolist()
+        places = batch.models
+        by_model = features.take(np.array(places, np.intp).argsort(kind="stable"), axis=0)
+        next_score, first = {}, 0
+        for place in sorted(counts := Counter(places)):
+            (model, counter), count = self.models[place], counts[place]
+            next_score[place] = iter(model.p_fire(by_model[first : first + count]).tolist()).__next__
+            self.counts[counter] += count
+            first += count
+        return features, [next_score[place]() for place in places]
 
     def advise(self, rows: Sequence[Row], features: NDArray[np.float32]) -> dict[int, bool]:
         """By row number, for the rows of zones that have a model of their own: does it see a fire?"""

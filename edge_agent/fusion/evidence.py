@@ -14,6 +14,8 @@ Floats: TypeAlias = NDArray[np.float64]
 
 FIRE, NO_FIRE = 0, 1
 _TINY = 1e-300
+# A lone reading's cost is the number of NumPy calls, and the array methods add a Python wrapper to each.
+_sum, _product = np.add.reduce, np.multiply.reduce
 
 
 class Fused(NamedTuple):
@@ -40,7 +42,8 @@ def masses_from(p_fire: ArrayLike, weight: ArrayLike = 1.0, r_fire: float = 0.9,
 
 def combine(masses: ArrayLike) -> Fused:
     """Dempster's rule over all sources. Under total contradiction the conflict is 1 and nothing is believed."""
-    return _combine(_checked(masses))
+    full = _with_ignorance(_checked(masses))
+    return _combine(full[:, :-1], full[:, -1])
 
 
 def deng_entropy(masses: ArrayLike) -> Floats:
@@ -53,13 +56,19 @@ def source_weights(masses: ArrayLike, hellinger: float = 0.5, deng: float = 0.25
 
     A source that is pure ignorance gets 0 and changes no other weight, exactly as if it were absent.
     """
-    return _source_weights(_checked(masses), hellinger, deng)
+    return _source_weights(_with_ignorance(_checked(masses)), hellinger, deng)
 
 
 def fuse(masses: ArrayLike, hellinger: float = 0.5, deng: float = 0.25) -> Fused:
     """Discount each source by its weight, then combine."""
-    checked = _checked(masses)
-    return _combine(checked * _source_weights(checked, hellinger, deng)[:, None])
+    return fuse_valid(_checked(masses), hellinger, deng)
+
+
+def fuse_valid(masses: Floats, hellinger: float, deng: float) -> Fused:
+    """`fuse`, for masses that are known to be valid."""
+    full = _with_ignorance(masses)
+    weights = _source_weights(full, hellinger, deng)
+    return _combine(masses * weights[:, None], 1 - weights * (1 - full[:, -1]))
 
 
 def _checked(masses: ArrayLike) -> Floats:
@@ -71,39 +80,33 @@ def _checked(masses: ArrayLike) -> Floats:
     return array
 
 
-def _ignorance(masses: Floats) -> Floats:
-    rest: Floats = np.maximum(1 - masses.sum(axis=1, keepdims=True), 0)
-    return rest
-
-
 def _with_ignorance(masses: Floats) -> Floats:
-    return np.concatenate([masses, _ignorance(masses)], axis=1)
+    """(sources, classes + 1, ...), with m(Θ) last."""
+    return np.concatenate([masses, np.maximum(1 - _sum(masses, 1, keepdims=True), 0)], axis=1)
 
 
-def _combine(masses: Floats) -> Fused:
+def _combine(masses: Floats, ignorance: Floats) -> Fused:
     # Applying the rule pair by pair multiplies the commonalities q(A) = m(A) + m(Θ), so one product does it all.
-    ignorance = _ignorance(masses)
-    common = (masses + ignorance).prod(axis=0)
-    undecided = ignorance.prod(axis=0)[0]
-    support = common - undecided
-    agreed = support.sum(axis=0) + undecided
-    scale = 1 / np.maximum(agreed, _TINY)
+    undecided = _product(ignorance)
+    support = _product(masses + ignorance[:, None]) - undecided
+    agreed = _sum(support) + undecided
+    scale = 1 / (agreed + _TINY)
     return Fused(support * scale, undecided * scale, np.maximum(1 - agreed, 0))
 
 
 def _deng_entropy(full: Floats) -> Floats:
     subsets_of_frame = math.log2(2 ** (full.shape[1] - 1) - 1)
-    entropy: Floats = full[:, -1] * subsets_of_frame - (full * np.log2(full + _TINY)).sum(axis=1)
+    entropy: Floats = full[:, -1] * subsets_of_frame - _sum(full * np.log2(full + _TINY), 1)
     return entropy
 
 
-def _source_weights(masses: Floats, hellinger: float, deng: float) -> Floats:
-    full = _with_ignorance(masses)
-    speaks = full[:, -1] < 1
+def _source_weights(full: Floats, hellinger: float, deng: float) -> Floats:
+    speaks = (full[:, -1] < 1).astype(float)
     roots = np.sqrt(full)
     apart = roots[:, None] - roots
-    distances = np.sqrt(np.einsum("ijk...,ijk...->ij...", apart, apart) / 2)
-    mean_distance = (distances * speaks).sum(axis=1) / np.maximum(speaks.sum(axis=0) - 1, 1)
-    weights = speaks / (1 + hellinger * mean_distance + deng * _deng_entropy(full))
-    scaled: Floats = weights / np.maximum(weights.max(axis=0), _TINY)
+    apart *= apart
+    distance_sums = _sum(np.sqrt(_sum(apart, 2)) * speaks, 1)
+    per_distance = hellinger / math.sqrt(2) / np.maximum(_sum(speaks) - 1, 1)
+    weights = speaks / (1 + distance_sums * per_distance + deng * _deng_entropy(full))
+    scaled: Floats = weights / (np.maximum.reduce(weights) + _TINY)
     return scaled

@@ -47,6 +47,7 @@ class Source(Saved):
         """Take a new score, or None for a change of condition alone. Returns the score in force, if any."""
         if score is not None:
             if score == score:
+                score = 0.0 if score < 0.0 else 1.0 if score > 1.0 else score  # float32 sums overshoot
                 periods = (now - self.time) / self.period
                 keep = self.keep ** (periods if periods < 1e9 else 1.0) if self.keep else 0.0
                 self.smoothed, self.time, self.score = score + keep * (self.smoothed - score), now, score

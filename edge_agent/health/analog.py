@@ -88,7 +88,7 @@ class AnalogMonitor(Monitor):
         else:
             # Every sixteenth quiet reading comes here too, for the faults that take long to show.
             self._examine(now, value, before, beyond, cached)
-        return level, signal.fast, signal.medium, signal.slow, signal.usual
+        return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual
 
     def save(self, now: float) -> dict[str, Any]:
         return super().save(now) | {"signal": self.signal.save(now), "history": self.history.save(now)}

@@ -23,7 +23,7 @@ FIRST_READINGS = 5
 class Signal(Saved):
     KEPT = ("baseline", "anchor", "first", "level", "fast", "medium", "slow", "jitter", "usual", "frozen")
     TIMES = ("time",)
-    __slots__ = (*KEPT, *TIMES, "alarm_at", "direction", "sensor", "widest")
+    __slots__ = (*KEPT, *TIMES, "alarm_at", "bounded", "direction", "sensor", "widest")
 
     def __init__(self, sensor: Sensor) -> None:
         self.sensor, self.alarm_at = sensor, sensor.level
@@ -33,7 +33,7 @@ class Signal(Saved):
         self.first: list[float] | None = [] if sensor.baseline is None else None
         self.widest = math.inf if sensor.baseline is None else 1 + MAX_SAG
         self.time = LONG_AGO
-        self.level = self.fast = self.medium = self.slow = 0.0
+        self.level = self.bounded = self.fast = self.medium = self.slow = 0.0
         self.jitter = 0.0  # the mean step between readings, lately
         self.usual = 0.02  # the same over a long time, in clean air
         self.frozen = False
@@ -49,7 +49,7 @@ class Signal(Saved):
             self._start_baseline(self.first, value)
         span = self.alarm_at - self.baseline
         level = (value - self.baseline) / span
-        x = LOWEST if level < LOWEST else HIGHEST if level > HIGHEST else level
+        self.bounded = x = LOWEST if level < LOWEST else HIGHEST if level > HIGHEST else level
         elapsed, self.time = time - self.time, time
         step, self.level = abs(level - self.level), level
         if elapsed > 1e9:  # the first reading, or the first after `forget`

@@ -3,8 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.health.signal import HIGHEST, LOWEST
-
 FEATURES = (
     "level",  # 0 in clean air, 1 at the alarm level
     "smoothed",  # the level over 20 s
@@ -29,4 +27,5 @@ _FROM_RUNNING = np.array(
 
 def features_of(running: NDArray[np.float64]) -> NDArray[np.float32]:
     """(rows, FEATURES) from the (rows, RUNNING_VALUES) that `health.signal.Signal` keeps."""
-    return (running.clip(LOWEST, HIGHEST) @ _FROM_RUNNING).astype(np.float32)
+    features: NDArray[np.float32] = (running @ _FROM_RUNNING).astype(np.float32)
+    return features

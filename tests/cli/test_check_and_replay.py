@@ -38,10 +38,11 @@ def test_help_imports_nothing_heavy():
 
 
 def test_check_prints_coverage_and_the_time_to_a_silence_fault(tmp_path):
-    site = write_site(tmp_path, analog("smoke", period=20), binary("heat"), analog("gas", zone="boiler"))
+    site = write_site(tmp_path, analog("smoke", period=20), binary("heat"), analog("gas", zone="boiler", max_silence=2))
     text = run("check", "-c", site).stdout
     for part in ("zone room: 1 smoke, 1 heat", "silent after 120 s", "never called silent", "never confirm a fire"):
         assert part in text
+    assert "gas will be called silent between reports" in text
     room, boiler = json.loads(run("check", "-c", site, "--json").stdout)["zones"]
     assert ([sensor["silent_after_s"] for sensor in room["sensors"]], boiler["fire_when"]) == ([120, None], [])
 

@@ -30,7 +30,6 @@ def sensor(**keys):
         ({"alarm_at": 6, "range": [0, 5]}, "outside range"),
         ({"alarm_at": 6, "range": [9, 0]}, "lowest, highest"),
         ({"alarm_at": 6, "period": "often"}, 'period: .*"on_change"'),
-        ({"alarm_at": 6, "period": 60, "max_silence": 30}, "longer than period"),
         ({"unit": "%/m", "baseline": 200}, "add alarm_at"),
         ({"kind": "smell"}, "kind: .*'smoke'"),
         ({"binary": True, "zone": "a/b"}, "zone: .*MQTT topic"),
