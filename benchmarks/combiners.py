@@ -5,20 +5,22 @@
 docs/combiners.md says how to make that environment. Times are the least CPU time of several runs.
 """
 
+import importlib
 import os
+import sys
+import time
+import timeit
+import types
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-import time
-import timeit
-
 import numpy as np
-import pusion
-from pusion.core.simple_average_combiner import CRSimpleAverageCombiner
 
 from edge_agent import combiners
 
-pusion.CRSimpleAverageCombiner = CRSimpleAverageCombiner
+sys.modules["torchmetrics"] = types.ModuleType("torchmetrics")  # pusion imports it, and never uses it here
+pusion = importlib.import_module("pusion")
+pusion.CRSimpleAverageCombiner = pusion.core.simple_average_combiner.CRSimpleAverageCombiner
 
 
 def milliseconds(work):

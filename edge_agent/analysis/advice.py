@@ -67,7 +67,7 @@ def predicted_advice(table: Table) -> Advice:
     if not found.familiar:
         reasons.append(f"This table is unlike anything that it was built on, most of all in: {found.oddest}.")
     reasons.append(
-        f"On sources that it had not seen, prediction {'beat' if found.beats_aggregation else 'did not beat'} always "
+        f"On sources that it had not seen, prediction {'beat' if found.beats_aggregation else 'did not clearly beat'} always "
         f"choosing aggregation: it was right {figures['accuracy']:.0%} of the time against "
         f"{figures['aggregation_accuracy']:.0%}, and lost {100 * figures['regret']:.2f} points of accuracy against "
         f"{100 * figures['aggregation_regret']:.2f}."

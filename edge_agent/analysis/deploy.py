@@ -15,11 +15,11 @@ from edge_agent.analysis.configurations import FusionClassifier
 from edge_agent.analysis.measure import Effort
 from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_alone, folds_of, make_glvq
 from edge_agent.analysis.table import FIRE_CLASSES, Table, listed, splits
-from edge_agent.analysis.to_onnx import ensemble_to_onnx, glvq_to_onnx
+from edge_agent.analysis.to_onnx import ensemble_to_onnx, glvq_to_onnx, with_glvq_head
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError, RunError
 from edge_agent.inference.features import FEATURES
-from edge_agent.inference.model import Input, open_session, write_model
+from edge_agent.inference.model import Input, Model, open_session, write_model
 from edge_agent.training.export import INPUT, OUTPUT
 
 LEAST_PERFORMANCE = 0.75  # a model that is worse on left-out rows is not written
@@ -55,29 +55,37 @@ def for_daemon(table: Table) -> Table:
     return replace(table, labels=is_fire[table.labels].astype(np.intp), classes=FIRE_CLASSES)
 
 
-def export_sensor(table: Table, sensor: Sensor, path: Path, settings: Settings, theta: float | None) -> SensorModel:
-    """`table` is the sensor's alone. No `theta` means the one with the least cost on left-out rows."""
-    if sensor.is_camera or sensor.binary:
-        raise InputError(
-            "it is a camera: fit its model with `train`" if sensor.is_camera else "it is an on/off detector"
-        )
-    table = for_daemon(table).usable()
+def export_sensor(
+    table: Table, sensor: Sensor, path: Path, settings: Settings, theta: float | None, network: Path | None = None
+) -> SensorModel:
+    """`table` is the sensor's alone, and `network` is the model that gave a camera's embeddings.
+
+    No `theta` means the one with the least cost on left-out rows.
+    """
+    if sensor.binary:
+        raise InputError("it is an on/off detector, which makes its own decision")
+    if sensor.is_camera and not network:
+        raise InputError("a camera's model is fitted to its frames: export from labelled recordings")
+    features = list(table.features if network else FEATURES)
+    table = (table if network else for_daemon(table)).usable()
     alone = evaluate_alone(table, folds_of(table, settings))
     curve, performance = alone.curves[CLEAN], _good_enough(alone.accuracy[CLEAN])
     theta = curve.theta if theta is None else theta
-    values = np.zeros((len(table.labels), len(FEATURES)))
-    values[:, [FEATURES.index(name) for name in table.features]] = table.values
+    values = np.zeros((len(table.labels), len(features)))
+    values[:, [features.index(name) for name in table.features]] = table.values
     model = make_glvq(table, settings.prototypes, settings.seed).set_params(sensors=None).fit(values, table.labels)
-    _write(
-        path,
-        glvq_to_onnx(model, theta, values),
-        values[table.labels == 1],
-        list(FEATURES),
-        kind=sensor.kind,
-        classes=[*FIRE_CLASSES, "reject"],
-        description=f"GLVQ for {sensor.id}, rejecting under a margin of {theta:g}",
-        performance=performance,
-    )
+    keys: dict[str, Any] = {"kind": sensor.kind, "classes": [*FIRE_CLASSES, "reject"], "performance": performance}
+    keys["description"] = f"GLVQ for {sensor.id}, rejecting under a margin of {theta:g}"
+    if network:
+        base = Model.load(network).manifest
+        onnx, examples = (
+            with_glvq_head(network.read_bytes(), model, theta, values),
+            [v.input for v in base.test_vectors],
+        )
+        with _writing(path):
+            write_model(path, onnx, examples, version=1, input=base.input, tolerance=base.tolerance, **keys)
+    else:
+        _write(path, glvq_to_onnx(model, theta, values), values[table.labels == 1], features, **keys)
     return SensorModel(str(path), performance, theta, round(1 - float(curve.kept[round(theta * 100)]), 3))
 
 

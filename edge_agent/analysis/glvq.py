@@ -9,7 +9,6 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -40,7 +39,7 @@ class Squash:
         apart = np.sort(np.where(scores == 0, np.inf, np.abs(scores)), axis=0)
         middle = apart[np.count_nonzero(scores, axis=0) // 2, np.arange(scores.shape[1])]
         knee = KNEE * np.where(np.isfinite(middle), np.maximum(middle, TINY), 1)
-        return cls(scaler, knee, np.maximum(np.arcsinh(scores / knee).std(axis=0), TINY))
+        return cls(scaler, knee, np.maximum(np.arcsinh(scores / knee, dtype=np.float32).std(axis=0, dtype=float), TINY))
 
     def __call__(self, values: Floats) -> Floats:
         return np.asarray(np.arcsinh(self.scaler(values) / self.knee) / self.spread)
@@ -56,7 +55,7 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     `sensors` names the sensor of each column; None makes them all one sensor's. The cost is the mean of
     sigmoid(`steepness` · μ), with μ = (D⁺ − D⁻) / (D⁺ + D⁻). `evenness` pulls the weights α towards each other, since
     otherwise the best of several similar sensors takes all. The mean within a sensor has learned weights too, so that
-    idle features do not dilute it. NaN stands for the column's median.
+    idle features do not dilute it. `balanced` gives each class the same say. NaN stands for the column's median.
 
     After `fit`: `prototypes_` (classes, prototypes, columns) in the input's units, and `contribution_`, the
     softmax-normalised α in the order in which the sensors first appear.
@@ -68,12 +67,12 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sensors: ArrayLike | None = None,
         steepness: float = 6.0,
         evenness: float = 0.003,
-        class_weight: Any = None,
-        max_iter: int = 60,
+        balanced: bool = False,
+        max_iter: int = 40,
         random_state: Any = None,
     ) -> None:
         self.prototypes, self.sensors, self.steepness, self.evenness = prototypes, sensors, steepness, evenness
-        self.class_weight, self.max_iter, self.random_state = class_weight, max_iter, random_state
+        self.balanced, self.max_iter, self.random_state = balanced, max_iter, random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """X is (rows, columns)."""
@@ -88,9 +87,10 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         share = self._column_shares(self.squash_.scaler.factor > 0)
         # In this space a sensor's distance is a plain sum, and repeating its columns changes nothing at all.
         root = np.sqrt(share.sum(axis=0))
-        x, random = self.squash_(values) * root, check_random_state(self.random_state)
+        squashed, random = self.squash_(values), check_random_state(self.random_state)
+        x = np.multiply(squashed, root, dtype=np.float32)  # the fit is bound by memory speed
         start = np.stack([_clusters(x[labels == c], self.prototypes, random) for c in range(len(self.classes_))])
-        weights = compute_sample_weight(self.class_weight, y)
+        weights = 1 / np.bincount(labels)[labels] if self.balanced else np.ones(len(labels))
         cost = _Cost(x, labels, weights / weights.sum(), share, start, self.steepness, self.evenness)
         found = minimize(
             cost, cost.start(), jac=True, method="L-BFGS-B", options={"maxiter": self.max_iter, "ftol": 1e-6}
@@ -100,7 +100,7 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.centres_ = centres.reshape(start.shape) / np.where(root > 0, root, 1)
         self.relevance_ = self.contribution_ @ share * emphasis
         self.prototypes_ = self.squash_.undo(self.centres_)
-        self.sharpness_ = _calibrate(_closeness(self._distances(values)), labels, weights)
+        self.sharpness_ = _calibrate(_closeness(self._distances(squashed)), labels, weights)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -118,10 +118,11 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def distances(self, X: ArrayLike) -> Floats:
         """To each class's nearest prototype, of shape (rows, classes)."""
         check_is_fitted(self)
-        return self._distances(validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False))
+        values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False)
+        return self._distances(self.squash_(values))
 
-    def _distances(self, values: Floats) -> Floats:
-        x, centres = self.squash_(values), self.centres_.reshape(-1, values.shape[1])
+    def _distances(self, x: Floats) -> Floats:
+        centres = self.centres_.reshape(-1, x.shape[1])
         to_all = _weighted_distances(x, x * x, centres, self.relevance_)
         return np.asarray(to_all.reshape(len(x), len(self.classes_), -1).min(axis=2))
 
@@ -141,7 +142,7 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 class _Cost:
     """The cost and its gradient. The parameters are the prototypes, a logit per sensor and a logit per column."""
 
-    x: Floats
+    x: NDArray[Any]
     labels: Ints
     weights: Floats
     share: Floats  # (sensors, columns)
@@ -193,22 +194,22 @@ class _Cost:
         total = near + far + TINY
         loss = expit(self.steepness * (near - far) / total)
         slope = 2 * self.steepness * self.weights * loss * (1 - loss) / total**2
-        pull = np.zeros((len(centres), len(rows)))  # ∂cost / ∂distance
+        pull = np.zeros((len(centres), len(rows)), self.x.dtype)  # ∂cost / ∂distance
         pull[right, rows], pull[wrong, rows] = slope * far, -slope * near
         mass, moment = pull.sum(axis=1)[:, None], pull @ self.x
-        by_relevance = (slope * (far - near)) @ self._squares + (centres * (mass * centres - 2 * moment)).sum(axis=0)
+        by_relevance = pull.sum(axis=0) @ self._squares + (centres * (mass * centres - 2 * moment)).sum(axis=0)
         return float(self.weights @ loss), 2 * relevance * (mass * centres - moment), by_relevance
 
 
 def _weighted_distances(x: Floats, squares: Floats, centres: Floats, relevance: Floats) -> Floats:
     """Shape (rows, centres)."""
-    distances = x @ (-2 * relevance * centres).T
-    distances += (squares @ relevance)[:, None]
-    distances += centres**2 @ relevance
+    distances: Floats = x @ (-2 * relevance * centres).T.astype(x.dtype)
+    distances += (squares @ relevance.astype(x.dtype))[:, None]
+    distances += (centres**2 @ relevance).astype(x.dtype)
     return np.maximum(distances, 0, out=distances)
 
 
-def _clusters(x: Floats, count: int, random: np.random.RandomState) -> Floats:
+def _clusters(x: NDArray[Any], count: int, random: np.random.RandomState) -> Floats:
     """A few steps of k-means from random rows. A centre that loses all its rows stays where it is."""
     centres: Floats = x[np.resize(random.permutation(len(x)), count)]
     for _ in range(CLUSTER_STEPS):

@@ -5,7 +5,7 @@ A recording is labelled only as a whole, so a row's label comes from the rule in
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,7 +19,7 @@ from edge_agent.config.base import did_you_mean
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine import Trace
 from edge_agent.errors import InputError
-from edge_agent.inference.bundle import load_models
+from edge_agent.inference.bundle import load_models, model_path
 from edge_agent.inference.features import FEATURES
 from edge_agent.ingest.labelled import Labelled, find_labelled, load_labelled
 from edge_agent.replay import Replay
@@ -50,6 +50,7 @@ class Recordings:
     sensors: list[Sensor]
     sampled: list[Sampled]
     notes: tuple[str, ...]
+    networks: dict[str, Path]  # by camera: the model that gave its embeddings
 
     @classmethod
     def load(cls, paths: Sequence[Path], zone: str | None = None) -> "Recordings":
@@ -66,8 +67,11 @@ class Recordings:
         fits = [2 * len(usual & layout.keys()) > len(usual) for layout in layouts]
         others = [labelled.name for labelled, fit in zip(found, fits, strict=True) if not fit]
         notes = (f"Left out, as they have other sensors than most of the recordings: {listed(others)}.",)
-        tasks = [(labelled, sensors) for labelled, fit in zip(found, fits, strict=True) if fit]
-        return cls(sensors, run_all("replaying recordings", _sample, tasks), notes if others else ())
+        kept = [labelled for labelled, fit in zip(found, fits, strict=True) if fit]
+        bundles = [site.models for site in [kept[0].site] if site.models]
+        networks = {s.id: model_path(s.kind, bundles) for s in sensors if s.is_camera}
+        sampled = run_all("replaying recordings", _sample, [(labelled, sensors, networks) for labelled in kept])
+        return cls(sensors, sampled, notes if others else (), networks)
 
     def table(self) -> Table:
         return self._table([sampled.zone for sampled in self.sampled], self.sensors)
@@ -80,8 +84,6 @@ class Recordings:
         columns, blocks = [], []
         for sensor in sensors:
             width = max(part.values[sensor.id].shape[1] for part in parts)
-            if any(part.values[sensor.id].shape[1] not in (0, width) for part in parts):
-                raise InputError(f"camera {sensor.id!r} has different models in these recordings: give it the same one")
             names = [f"e{number}" for number in range(width)] if sensor.is_camera else FEATURES
             columns += [f"{sensor.id}.{name}" for name in names]
             held = [(part.values[sensor.id], len(part.labels)) for part in parts]
@@ -91,7 +93,7 @@ class Recordings:
             raise InputError("too few rows: these recordings hold no usable reading")
         groups = np.repeat(np.arange(len(parts)), [len(part.labels) for part in parts])
         table = Table.of(np.hstack(blocks), columns, labels, groups)
-        return Table(table.values, table.sensor_of, table.features, labels, FIRE_CLASSES, groups, self.notes)
+        return replace(table, labels=labels, classes=FIRE_CLASSES, notes=self.notes)
 
 
 class _Track(NamedTuple):
@@ -111,8 +113,8 @@ class _Track(NamedTuple):
         return np.searchsorted(self.times, times, "right") - 1
 
 
-def _sample(labelled: Labelled, sensors: list[Sensor]) -> Sampled:
-    tracks = _tracks(labelled, sensors)
+def _sample(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]) -> Sampled:
+    tracks = _tracks(labelled, sensors, networks)
     times = np.unique(np.concatenate([track.times for track in tracks.values()]))
     raised, doubtful = np.zeros((2, len(times)), bool)
     for track in tracks.values():
@@ -143,7 +145,7 @@ def _thinned(labels: NDArray[np.int8]) -> Ints:
     return np.unique(np.array(kept, np.intp))
 
 
-def _tracks(labelled: Labelled, sensors: list[Sensor]) -> dict[str, _Track]:
+def _tracks(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]) -> dict[str, _Track]:
     traced: list[tuple[Floats, NDArray[np.str_], NDArray[np.float32], Floats]] = []
     frames: dict[str, list[tuple[float, NDArray[np.float32]]]] = defaultdict(list)
 
@@ -154,10 +156,8 @@ def _tracks(labelled: Labelled, sensors: list[Sensor]) -> dict[str, _Track]:
         if camera.embedding is not None:
             frames[sensor].append((t, camera.embedding))
 
-    # The features do not depend on the models that this work may be about to replace.
-    plain = [
-        sensor if sensor.is_camera else sensor.model_copy(update={"model": None}) for sensor in labelled.site.sensor
-    ]
+    # Sensors' own models are set aside: this work may be about to replace them, and embeddings must be comparable.
+    plain = [sensor.model_copy(update={"model": networks.get(sensor.id)}) for sensor in labelled.site.sensor]
     site = labelled.site.model_copy(update={"sensor": plain, "zone": []})
     for _ in Replay(site, load_models(site), on_trace, on_frame).run(labelled.recording()):
         pass

@@ -75,7 +75,7 @@ class Evaluation:
 
 
 def make_glvq(table: Table, prototypes: int, seed: int) -> GLVQ:
-    return GLVQ(prototypes, table.sensor_of, class_weight="balanced", random_state=seed)
+    return GLVQ(prototypes, table.sensor_of, balanced=True, random_state=seed)
 
 
 def folds_of(table: Table, settings: Settings) -> list[Fold]:

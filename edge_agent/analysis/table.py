@@ -155,8 +155,9 @@ def splits(labels: Ints, groups: Ints | None, seed: int, folds: int = FOLDS) -> 
 
 def typical_values(values: Floats) -> Floats:
     """Each column's median, or 0 for an empty one: what stands in for a missing value."""
-    medians: Floats = np.nanmedian(np.where(np.isnan(values).all(axis=0), 0, values), axis=0)
-    return medians
+    ordered, counts = np.sort(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0)
+    middle = np.take_along_axis(ordered, np.stack([(counts - 1) // 2, counts // 2]), axis=0)
+    return np.nan_to_num((middle / 2).sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -175,4 +176,6 @@ class Scaler:
         return cls(centre, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0))
 
     def __call__(self, values: Floats) -> Floats:
-        return np.nan_to_num((values - self.centre) * self.factor).clip(-LIMIT, LIMIT)
+        scores: Floats = (values - self.centre) * self.factor
+        scores[np.isnan(scores)] = 0
+        return scores.clip(-LIMIT, LIMIT, out=scores)

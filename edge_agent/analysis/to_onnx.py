@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import onnx
 
 from edge_agent.analysis.configurations import TIE_BREAK, Ensemble, Rule
 from edge_agent.analysis.glvq import GLVQ, TINY
@@ -13,20 +14,35 @@ from edge_agent.analysis.graph import Graph
 from edge_agent.analysis.learners import Forest, Learner, Logistic
 from edge_agent.combiners import DempsterShaferCombiner
 from edge_agent.combiners.arrays import Floats
-from edge_agent.training.export import INPUT, check_parity
+from edge_agent.training.export import INPUT, OUTPUT, check_parity
 
 
 def glvq_to_onnx(model: GLVQ, theta: float, rows: Floats) -> bytes:
     """Gives the classes' probabilities and a last one, reject, which is 1 when the margin is under `theta`."""
     graph = Graph()
-    add_glvq(graph, INPUT, model, theta, rows)
+    _add_glvq(graph, INPUT, model, theta, rows)
     data, single = graph.model("GLVQ", rows.shape[1], len(model.classes_) + 1), rows.astype(np.float32)
     rejected = (model.certainty(single) < theta)[:, None]
     check_parity(data, single, np.hstack([model.predict_proba(single) * ~rejected, rejected]))
     return data
 
 
-def add_glvq(graph: Graph, features: str, model: GLVQ, theta: float, rows: Floats) -> None:
+def with_glvq_head(network: bytes, model: GLVQ, theta: float, rows: Floats) -> bytes:
+    """A camera's network, with the GLVQ model of its embedding in place of its own last step."""
+    glvq_to_onnx(model, theta, rows)  # for its parity check
+    camera, head = onnx.load_from_string(network), Graph()
+    _add_glvq(head, "embedding", model, theta, rows)
+    for node in camera.graph.node:
+        node.output[:] = ["replaced" if name == OUTPUT else name for name in node.output]
+    camera.graph.node.extend(head.nodes)
+    camera.graph.initializer.extend(head.constants)
+    answer = next(output for output in camera.graph.output if output.name == OUTPUT)
+    answer.type.tensor_type.shape.dim[1].dim_value = len(model.classes_) + 1
+    data: bytes = camera.SerializeToString(deterministic=True)
+    return data
+
+
+def _add_glvq(graph: Graph, features: str, model: GLVQ, theta: float, rows: Floats) -> None:
     """Inputs are held to the range of `rows`. A fire larger than any of them is far from every prototype, so it would
     otherwise have no margin and be rejected."""
     op, squash, seen = graph.op, model.squash_, model.squash_(rows)
@@ -112,7 +128,7 @@ def _dempster_shafer(graph: Graph, stacked: str, sources: int, classes: int) -> 
     roots = op("Sqrt", masses)
     apart = op("Sub", op("Unsqueeze", roots, [1]), roots)
     distances = graph.sum(op("Sqrt", op("Mul", graph.sum(op("Mul", apart, apart), 3), 0.5)), 1, keep=False)
-    negative_nats = graph.sum(op("Mul", masses, op("Log", op("Add", masses, 1e-300))), 2)
+    negative_nats = graph.sum(op("Mul", masses, op("Log", op("Add", masses, 1e-30))), 2)
     entropy = op("Sub", doubt * math.log2((2**classes - 1) / doubt), op("Div", negative_nats, math.log(2)))
     disagreement = op("Mul", distances, settings.hellinger / max(sources - 1, 1))
     penalty = op("Add", op("Add", disagreement, op("Mul", entropy, settings.deng)), 1.0)

@@ -35,7 +35,7 @@ source_options: Callable[[Any], Any] = _all_of(
     click.option("--zone", help="The zone that the recordings' truth speaks of, if their site has several."),
     click.option("--failed", multiple=True, metavar="SENSOR", help="Answer as if this sensor had failed. Repeatable."),
     click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True),
-    output_option("--report", help="Write an HTML report with plots."),
+    output_option("-o", "--report", help="Write an HTML report with plots."),
 )
 worker_options: Callable[[Any], Any] = _all_of(
     click.option(

@@ -65,7 +65,7 @@ def command(
     if export:
         sensors = [s for s in (recordings.sensors if recordings else known.values()) if s.id in found.alone]
         tables = [(s, recordings.table_of(s) if recordings else table.only([s.id])) for s in sensors]
-        models = _export(tables, export, settings, theta, found.notes)
+        models = _export(tables, recordings.networks if recordings else {}, export, settings, theta, found.notes)
     if config:
         write_config(config, _config_keys(found, models, config), site_path)
     if as_json:
@@ -94,13 +94,18 @@ def _is_ours(config: Path) -> bool:
 
 
 def _export(
-    tables: list[tuple[Sensor, Table]], folder: Path, settings: Settings, theta: float | None, notes: list[str]
+    tables: list[tuple[Sensor, Table]],
+    networks: dict[str, Path],
+    folder: Path,
+    settings: Settings,
+    theta: float | None,
+    notes: list[str],
 ) -> dict[str, SensorModel]:
     models, refusals = {}, []
     for sensor, table in tables:
         path = folder / f"glvq-{quote(sensor.id, safe='')}.onnx"
         try:
-            model = models[sensor.id] = export_sensor(table, sensor, path, settings, theta)
+            model = models[sensor.id] = export_sensor(table, sensor, path, settings, theta, networks.get(sensor.id))
             notes.append(
                 f"Wrote {path}: {model.performance:.0%} right, {model.rejected:.0%} rejected at θ = {model.theta:g}."
             )

@@ -9,7 +9,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 
 UNDECIDED = -1
-BLOCK = 1 << 15
+BLOCK = 1 << 16
 FEW_CLASSES = 64
 
 
@@ -64,7 +64,7 @@ def blocks(samples: int, width: int) -> list[slice]:
 
 
 def first_largest(by_class: Floats) -> NDArray[np.integer]:
-    """argmax along axis 0. NumPy's own pays for every sample, which dominates when there are few classes."""
+    """argmax along axis 0. NumPy's own pays for every sample, which dominates with few classes."""
     classes = len(by_class)
     if classes == 2:
         return (by_class[1] > by_class[0]).view(np.uint8)

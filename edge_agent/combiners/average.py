@@ -39,8 +39,8 @@ class SimpleAverageCombiner(Combiner):
         ones = np.ones(sources)
 
         def means_of(rows: slice) -> Floats:
-            total = ones @ tensor[:, rows].reshape(sources, -1)
-            return np.divide(total.reshape(-1, classes).T, sources, order="C")
+            total: Floats = (ones @ tensor[:, rows].reshape(sources, -1)).reshape(-1, classes).T.copy()
+            return total / sources if self.multilabel else total  # the largest sum is the largest mean
 
         return (samples, classes), means_of
 
@@ -59,9 +59,9 @@ class CRSimpleAverageCombiner(SimpleAverageCombiner):
 
         def means_of(rows: slice) -> Floats:
             # A product puts the columns in their places far quicker than indexing does.
-            total: Floats = places[0] @ outputs[0][rows].T
+            total: Floats = np.dot(places[0], outputs[0][rows].T)
             for place, output in zip(places[1:], outputs[1:], strict=True):
-                total += place @ output[rows].T
+                total += np.dot(place, output[rows].T)
             total /= count
             return total
 

@@ -43,7 +43,7 @@ class DempsterShaferCombiner(Combiner):
         sources, samples, classes = tensor.shape
         support, undefined = np.empty((classes, samples)), has_undefined(tensor)
         # The fusion compares every pair of sources.
-        for rows in blocks(samples, -(-sources * sources * classes // 4)):
+        for rows in blocks(samples, -(-sources * sources * classes // 2)):
             masses = tensor[:, rows].transpose(0, 2, 1).copy()
             if undefined:
                 np.nan_to_num(masses, copy=False)

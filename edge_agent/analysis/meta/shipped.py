@@ -46,10 +46,18 @@ def predict_method(table: Table, folder: Path = FOLDER) -> Prediction:
         distance=float(distances[nearest]),
         familiar=bool(distances[nearest] <= meta["familiar_within"]),
         oddest=NAMES[(np.abs(own[0] - known[nearest]) / _scale(known)).argmax()],
-        beats_aggregation=left_out["regret"] < left_out["aggregation_regret"]
-        and left_out["accuracy"] > left_out["aggregation_accuracy"],
+        beats_aggregation=_beats_aggregation(left_out),
         evaluation={name: figure for name, figure in left_out.items() if name != "by_source"},
     )
+
+
+def _beats_aggregation(left_out: dict[str, Any]) -> bool:
+    """Overall on both measures, and by regret on most sources, so that one lucky source does not decide."""
+    overall = (
+        left_out["regret"] < left_out["aggregation_regret"] and left_out["accuracy"] > left_out["aggregation_accuracy"]
+    )
+    wins = [source["regret"] < source["aggregation_regret"] for source in left_out["by_source"].values()]
+    return bool(overall and np.mean(wins) > 0.5)
 
 
 def distances_between(signatures: Floats, known: Floats) -> Floats:
