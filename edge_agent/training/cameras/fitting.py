@@ -25,7 +25,7 @@ def fit_thermal(pictures: Sequence[Picture], seed: int, steps: int = THERMAL_STE
     return detector
 
 
-def fit_rgb(pictures: Sequence[Picture], seed: int, steps: int) -> Detector:
+def fit_rgb(pictures: Sequence[Picture], seed: int, steps: int = 450) -> Detector:
     torch.manual_seed(seed)
     detector = RgbDetector()
     _descend(detector, RgbExamples(pictures, seed).draw, steps, {detector.middle: 1e-4, detector.late: 1e-4}, 1e-3)

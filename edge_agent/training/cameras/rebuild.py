@@ -1,7 +1,7 @@
 """Rebuilds the shipped camera models from the public pictures. Needs PyTorch, safetensors and huggingface_hub."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +9,19 @@ import torch
 
 from edge_agent.errors import RunError
 from edge_agent.inference.model import Input, Model, open_session, write_model
-from edge_agent.readings import Kind
+from edge_agent.readings import CAMERA_KINDS, Kind
 from edge_agent.training.cameras import rgb_examples, thermal_examples
-from edge_agent.training.cameras.dataset import Example
+from edge_agent.training.cameras.dataset import Example, Picture, read_index
 from edge_agent.training.cameras.detector import Detector, export
+from edge_agent.training.cameras.fitting import fit_rgb, fit_thermal
 from edge_agent.training.cameras.head import probe_patterns
+from edge_agent.vision.arrays import Floats
 from edge_agent.vision.inputs import CHANNELS
 
 SEED = 0
 VERSION = 1
+LEFT_OUT_EXAMPLES = 1000
+FALSE_POSITIVE_SHARE = 0.01  # of views of left-out pictures without fire
 SHAPES = {
     "rgb": [rgb_examples.HEIGHT, rgb_examples.WIDTH, len(CHANNELS["rgb"])],
     "ir": [thermal_examples.SIDE, thermal_examples.SIDE, len(CHANNELS["ir"])],
@@ -30,15 +34,41 @@ DESCRIPTIONS = {
 log = logging.getLogger(__name__)
 
 
-def write(kind: Kind, detector: Detector, left_out: Sequence[Example], out: Path) -> Model:
+def rebuild(data: Path, out: Path, kinds: Collection[Kind] = CAMERA_KINDS) -> None:
+    """Fit the models to the pictures under `data`/rgb and `data`/ir, and write them into `out`."""
+    torch.set_num_threads(1)  # sums come out in one order, so that the seed decides the result
+    for kind in kinds:
+        pictures = read_index(data / kind)
+        log.info("fitting %s", kind)
+        fit = fit_rgb if kind == "rgb" else fit_thermal
+        finish(kind, fit([picture for picture in pictures if picture.fitted_on], SEED), pictures, out)
+
+
+def finish(kind: Kind, detector: Detector, pictures: Sequence[Picture], out: Path) -> Model:
+    """Set the threshold on the groups that were left out of fitting, and write the model."""
+    left_out = [picture for picture in pictures if picture.left_out]
+    if kind == "ir":
+        thermal = thermal_examples.ThermalExamples(left_out, SEED)
+        return _write(kind, detector, [thermal.draw() for _ in range(LEFT_OUT_EXAMPLES)], out)
+    views = rgb_examples.RgbExamples(left_out, SEED)
+    quiet = [views.real(fire=False) for _ in range(LEFT_OUT_EXAMPLES)]
+    detector.head.bias.data -= float(np.quantile(_logits(detector, quiet), 1 - FALSE_POSITIVE_SHARE))
+    return _write(kind, detector, quiet[::4] + [views.real(fire=True) for _ in range(LEFT_OUT_EXAMPLES // 4)], out)
+
+
+def _logits(detector: Detector, examples: Sequence[Example]) -> Floats:
+    batches = torch.from_numpy(np.stack([example.pixels for example in examples])).split(16)
+    with torch.no_grad():
+        return np.concatenate([detector.head(detector.eval()(batch)[0])[:, 0].numpy() for batch in batches])
+
+
+def _write(kind: Kind, detector: Detector, left_out: Sequence[Example], out: Path) -> Model:
     """Export `detector`, check it against PyTorch on `left_out`, and write it with its manifest."""
     onnx = export(detector, SHAPES[kind])
     session = open_session(onnx)
     p_fire = np.array([session.run(["probabilities"], {"pixels": e.pixels[None]})[0][0, 1] for e in left_out])
-    with torch.no_grad():
-        embeddings, _ = detector(torch.from_numpy(np.stack([example.pixels for example in left_out[:64]])))
-        expected = detector.head(embeddings).sigmoid()[:, 0].numpy()
-    if not np.allclose(p_fire[:64], expected, rtol=0, atol=0.03):  # the weights are rounded to half precision
+    expected = 1 / (1 + np.exp(-_logits(detector, left_out[-64:])))
+    if not np.allclose(p_fire[-64:], expected, rtol=0, atol=0.03):  # the weights are rounded to half precision
         raise RunError(f"the exported {kind} model does not give what PyTorch gives")
     fire = np.array([example.cells.any() for example in left_out])
     return write_model(
