@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sys
 import time
 
@@ -29,4 +30,6 @@ def command(seconds: float | None, as_json: bool, listen: str | None) -> None:
             raise click.BadParameter(str(error), param_hint="--listen") from None
     logging.getLogger("edge_agent.runtime.daemon").setLevel(logging.ERROR)  # the view shows its events
     view = JsonView() if as_json else LiveView() if sys.stdout.isatty() else View()
+    if seconds is None and not isinstance(view, LiveView):
+        began = -math.inf  # nobody is watching, so the story needs no pauses
     asyncio.run(run_demo(view, began, seconds, listen))

@@ -28,7 +28,7 @@ def command(site_path: Path | None, url: str | None, everything: bool, as_json: 
     if site_path:
         from edge_agent.config.site import load_site
 
-        client = AgentClient.for_site(load_site(site_path))
+        client = AgentClient.for_site(load_site(site_path, only=("site", "state_dir", "http")))
     else:
         client = AgentClient(url or DEFAULT_URL, find_token(None))
     status = client.get("/api/status" if everything or as_json else f"/api/status?limit={ZONES_SHOWN}")

@@ -43,7 +43,7 @@ class Picture:
         series: list[Series] = [("sensor", sensor.id) for sensor in self._site.sensor]
         for zone in self.zones:
             series += [("belief", zone), ("plausibility", zone)]
-        self.history = History(series, before.history if before else None)
+        self.history: History = History(series, before.history if before else None)
 
     def note_change(self, zones: Iterable[str | None]) -> None:
         self._changed.update(zone for zone in zones if zone in self.zones)

@@ -16,6 +16,7 @@ FRAME_PERIOD_S = 1.0
 CUT_WIRE = -127  # what a DS18B20 reads with its wire cut, and under the range of every sensor here
 NOISE = 0.008
 FALL_S = 1.0
+STEAM_S = 30.0  # a smoke sensor that stayed past its level for minutes would rightly be a fire
 
 ROOMS: dict[str, tuple[Kind, ...]] = {
     "boiler-room": ("rgb", "ir", "smoke", "gas", "flame", "heat"),
@@ -64,17 +65,21 @@ def sensor_tables() -> list[dict[str, Any]]:
 class Room:
     levels: dict[Kind, float]
     air: Happening = "clear"
+    lasted: float = 0.0
     broken: list[Kind] = field(default_factory=list)
 
     def let_happen(self, what: Happening) -> None:
         if what == "break":
             self.broken += [kind for kind in self.levels if kind in SCALES and kind not in self.broken][:1]
             return
-        self.air = what
+        self.air, self.lasted = what, 0.0
         if what == "clear":
             self.broken = []
 
     def advance(self, seconds: float) -> None:
+        self.lasted += seconds
+        if self.air == "steam" and self.lasted > STEAM_S:
+            self.air = "clear"
         for kind, level in self.levels.items():
             target, lag = PULLS[self.air].get(kind, (0, FALL_S))
             self.levels[kind] = target + (level - target) * math.exp(-seconds / lag)

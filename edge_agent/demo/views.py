@@ -9,7 +9,7 @@ import click
 import orjson
 from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from edge_agent.alarms.status import SensorStatus
@@ -19,7 +19,7 @@ from edge_agent.readings import KINDS
 from edge_agent.runtime.service import Host
 
 REFRESH_S = 0.25
-LOG_LINES = 8
+LOG_LINES = 7
 BAR_WIDTH = 10
 STYLES = {"fire": "bold white on red", "warning": "bold black on yellow", "blind": "magenta", "faulty": "magenta"}
 
@@ -36,16 +36,16 @@ class View:
             self._print(f"{name + ':':<11}{place}")
 
     def caption(self, text: str) -> None:
-        self._print(self._stamped("plant", text))
+        self._print(self._stamp("plant") + text)
 
     def event(self, payload: Payload) -> None:
-        self._print(self._stamped("agent", describe(payload)))
+        self._print(self._stamp("agent") + describe(payload))
 
     async def follow(self, host: Host) -> None:
         """Keeps a live view up to date until cancelled. Any other view returns at once."""
 
-    def _stamped(self, who: str, text: str) -> str:
-        return f"{time.monotonic() - self._began:5.1f} s  {who}  {text}"
+    def _stamp(self, who: str) -> str:
+        return f"{time.monotonic() - self._began:5.1f} s  {who}  "
 
     def _print(self, line: str) -> None:
         self._echo(line)
@@ -70,20 +70,23 @@ class JsonView(View):
 class LiveView(View):
     def __init__(self) -> None:
         super().__init__()
-        self._log: deque[Text] = deque(maxlen=LOG_LINES)
+        self._log: deque[tuple[str, Text]] = deque(maxlen=LOG_LINES)
 
     def caption(self, text: str) -> None:
-        self._log.append(Text(self._stamped("plant", text), "italic"))
+        self._log.append((self._stamp("plant"), Text(text, "italic")))
 
     def event(self, payload: Payload) -> None:
         style = STYLES.get(payload.get("state") or payload.get("health") or "", "")
-        self._log.append(Text(self._stamped("agent", describe(payload)), style))
+        self._log.append((self._stamp("agent"), Text.assemble((describe(payload), style))))
 
     async def follow(self, host: Host) -> None:
-        hint = Text("The plant is simulated; the broker, the agent and its models are real. Ctrl-C ends it.", "dim")
+        hint = Text("The plant is simulated; the agent and its models are real. Ctrl-C ends it.", "dim")
         with Live(console=Console(), auto_refresh=False) as live:
             while True:
-                live.update(Group("", _zones(host), "", *self._log, "", hint), refresh=True)
+                log = Table.grid(Column(style="dim", no_wrap=True), Column())
+                for row in self._log:
+                    log.add_row(*row)
+                live.update(Group("", _zones(host), "", log, "", hint), refresh=True)
                 await asyncio.sleep(REFRESH_S)
 
 
