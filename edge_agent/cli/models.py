@@ -1,9 +1,8 @@
 """edge-agent models"""
 
 import asyncio
-import contextlib
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +17,7 @@ from edge_agent.fleet import install, jobs
 from edge_agent.fleet.store import MAX_BUNDLE_BYTES, MAX_VERSION, ModelStore
 from edge_agent.store.folder import claim
 
-Offline = Callable[[ModelStore, Site], Awaitable[None]]
+Offline = Callable[[ModelStore, Site], Coroutine[Any, Any, None]]
 
 
 def _target_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -31,46 +30,53 @@ def _target_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-@contextlib.contextmanager
-def _stopped_agents_folder(site: Site) -> Iterator[bool]:
-    """Holds the state folder, unless a running agent does, or it is not this user's to hold."""
+def _is_running(site: Site) -> bool:
+    """Also true if the state folder is not this user's to hold: then the agent is the only way in."""
     try:
-        lock = claim(site.state_folder)
+        if os.path.lexists(site.state_folder):
+            os.close(claim(site.state_folder))
+            return False
     except (OSError, RunError):
-        yield False
-        return
-    try:
-        yield True
-    finally:
-        os.close(lock)
-        owner = site.state_folder.stat()
-        if os.geteuid() == 0 != owner.st_uid:  # what root wrote must stay the service's
-            for path in site.state_folder.glob("models/**/"):
-                for own in (path, *path.iterdir()):
-                    os.lchown(own, owner.st_uid, owner.st_gid)
+        return True
+    try:  # a shell does not have the $STATE_DIRECTORY that systemd gives to the service
+        return bool(AgentClient.for_site(site).get("/api/models"))
+    except RunError:
+        return False
+
+
+def _on_files(site: Site, change: Offline | None) -> dict[str, Any]:
+    if change:
+        try:
+            lock = claim(site.state_folder)
+        except OSError as error:
+            raise RunError(f"cannot write to {site.state_folder}: {error.strerror}") from None
+        try:
+            asyncio.run(change(ModelStore(site), site))
+        finally:
+            owner = site.state_folder.stat()
+            if os.geteuid() == 0 != owner.st_uid and (site.state_folder / "models").is_dir():
+                # What root wrote must stay the service's.
+                for _, _, names, descriptor in os.fwalk(site.state_folder / "models"):
+                    for name in (".", *names):
+                        os.chown(name, owner.st_uid, owner.st_gid, dir_fd=descriptor, follow_symlinks=False)
+            os.close(lock)
+    store = ModelStore(site)
+    return install.listing(store, site, "the agent to start" if store.state.candidate else None)
 
 
 def _carry_out(request: tuple[str, Any] | None, offline: Offline | None, **target: Any) -> None:
     """Through the running agent, or on its files if it is stopped. Then shows the result."""
     site_path, url, as_json = _target(target)
     site = load_site(site_path) if site_path else None
-    with _stopped_agents_folder(site) if site else contextlib.nullcontext(False) as stopped:
-        if site and stopped:
-            store = ModelStore(site)
-            if offline:
-                asyncio.run(_awaited(offline(store, site)))
-            shown = install.listing(store, site, "the agent to start" if store.state.candidate else None)
-        else:
-            client = AgentClient.for_site(site) if site else AgentClient(url or "", find_token(None))
-            shown = client.post(*request, timeout=jobs.TIMEOUT_S) if request else client.get("/api/models")
+    if site and not _is_running(site):
+        shown = _on_files(site, offline)
+    else:
+        client = AgentClient.for_site(site) if site else AgentClient(url or "", find_token(None))
+        shown = client.post(*request, timeout=jobs.TIMEOUT_S) if request else client.get("/api/models")
     if as_json:
         echo_json(shown)
     else:
         _echo_listing(shown)
-
-
-async def _awaited(work: Awaitable[None]) -> None:
-    await work
 
 
 def _target(own: dict[str, Any]) -> tuple[Path | None, str | None, bool]:

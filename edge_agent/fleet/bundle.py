@@ -45,7 +45,7 @@ class Bundle:
 
 def pack(folder: Path, version: int, description: str, key: Ed25519PrivateKey) -> bytes:
     """Sign the models in `folder`, once each has been seen to load."""
-    files = {}
+    files: dict[str, bytes] = {}
     for kind in KINDS:
         if (path := folder / f"{kind}.onnx").exists():
             load_model(path, kind)

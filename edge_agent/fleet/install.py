@@ -1,7 +1,7 @@
 """From the bytes of a bundle to a candidate in the store. The daemon and the command share this."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,6 @@ from edge_agent.inference.model import Manifest
 from edge_agent.readings import KINDS
 from edge_agent.runtime.threads import in_thread
 from edge_agent.store.incident_files import labelled_folders
-
-REASONS_SHOWN = 3
 
 
 @contextlib.contextmanager
@@ -54,16 +52,10 @@ async def put_on_trial(store: ModelStore, site: Site, version: int) -> list[Path
     """A refusal is noted in the store, and raised."""
     incidents = await in_thread(lambda: labelled_folders(site.state_folder))
     current = [store.folder(store.state.active)] if store.state.active else []
-    if reasons := await run_job("trial", candidate=store.folder(version), bundles=current, incidents=incidents):
-        reason = first_few(reasons)
+    if reason := await run_job("trial", candidate=store.folder(version), bundles=current, incidents=incidents):
         await save(store, store.state.refusing(version, reason))
         raise BundleError(reason)
     return incidents
-
-
-def first_few(reasons: Sequence[str]) -> str:
-    more = f"; and {len(reasons) - REASONS_SHOWN} more" if len(reasons) > REASONS_SHOWN else ""
-    return "; ".join(reasons[:REASONS_SHOWN]) + more
 
 
 def listing(store: ModelStore, site: Site, waiting_for: str | None = None) -> dict[str, Any]:

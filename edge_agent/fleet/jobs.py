@@ -42,10 +42,11 @@ async def run_job(job: str, **arguments: Any) -> Any:
 def _do(request: dict[str, Any]) -> Any:
     bundles = [*map(Path, request["bundles"])]
     if request["job"] == "trial":
+        from edge_agent.evaluation.outcome import first_few
         from edge_agent.fleet import trial
 
         incidents = trial.stored_incidents([*map(Path, request["incidents"])])
-        return trial.objections(Path(request["candidate"]), bundles, incidents)
+        return first_few(trial.objections(Path(request["candidate"]), bundles, incidents))
     from edge_agent.fleet import windows
 
     return windows.of_incident(Path(request["incident"]), bundles, share_pictures=request["share_pictures"])

@@ -97,7 +97,7 @@ class Keeper(Service):
                 continue
             try:
                 await self._bring_in(version)
-            except RunError as error:
+            except Exception as error:  # no update is worth the end of the daemon
                 self.host.report("models", f"bundle {version} cannot be installed yet: {error}")
                 await asyncio.sleep(RETRY_S)
             finally:

@@ -6,26 +6,26 @@ import hashlib
 import itertools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from edge_agent.delivery.channel_line import wait_for
 from edge_agent.delivery.desk import Delivery
 from edge_agent.delivery.letters import Lane, Letter, SendError
 from edge_agent.errors import InputError, RunError
 from edge_agent.events import Payload, SensorEvent, iso_time
 from edge_agent.fleet.hub_client import HubClient
 from edge_agent.fleet.jobs import run_job
-from edge_agent.fleet.keeper import Keeper
+from edge_agent.fleet.keeper import RETRY_S, Keeper
 from edge_agent.fleet.shadow import Tap
 from edge_agent.fleet.store import BundleError
 from edge_agent.readings import KINDS
 from edge_agent.runtime.service import Host, Service
 from edge_agent.runtime.threads import in_thread
+from edge_agent.store.worker import wait_for
 
 if TYPE_CHECKING:
     from edge_agent.fleet.sampler import Sampler
@@ -92,10 +92,19 @@ class Uplink(Service):
                         )
                         listening = True
                     jobs = (self._report, self._contribute, self._sample, self._fetch)
-                    tasks = [group.create_task(job(client)) for job in jobs]
+                    tasks = [group.create_task(self._keep_up(job, client)) for job in jobs]
                 await self._reloaded.wait()
                 for task in tasks:
                     task.cancel()
+
+    async def _keep_up(self, job: Callable[[HubClient], Awaitable[None]], client: HubClient) -> None:
+        """An error in a service's task ends the daemon, and nothing to do with the hub is worth that."""
+        while True:
+            try:
+                await job(client)
+            except Exception:
+                log.exception("the link to the hub failed, and starts again")
+                await asyncio.sleep(RETRY_S)
 
     def _configure(self) -> None:
         """A token that cannot be read is a fault, and no reason to stop watching for fires."""
@@ -149,7 +158,7 @@ class Uplink(Service):
             elif event.state != "normal":
                 zones[event.zone] = event.state
         worst_first = sorted(zones.items(), key=lambda item: ("fire", "warning", "blind").index(item[1]))
-        keys = {
+        keys: dict[str, Any] = {
             "agent": host.site.mqtt.agent,
             "version": state.active,
             "candidate": state.candidate,
@@ -189,7 +198,7 @@ class Uplink(Service):
             await asyncio.sleep(PAUSE_S)  # the recorder first writes the outcome
 
     async def _contribute_incident(self, folder: Path, share_pictures: bool) -> None:
-        keys = {"windows": []}
+        keys: dict[str, Any] = {"windows": []}
         try:
             keys = await run_job(
                 "replay", incident=folder, bundles=self._keeper.bundles(), share_pictures=share_pictures

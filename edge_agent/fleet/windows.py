@@ -65,7 +65,7 @@ def _scalar_window(sensor: Sensor, rows: Sequence[tuple[float, NDArray[np.float3
 
 
 def _spread(places: NDArray[np.intp], most: int) -> NDArray[np.intp]:
-    return places[np.linspace(0, len(places) - 1, min(len(places), most)).astype(int)]
+    return places.take(np.linspace(0, len(places) - 1, min(len(places), most), dtype=np.intp))
 
 
 class Glimpse(NamedTuple):

@@ -60,7 +60,7 @@ def examples_in(update: Windows, window: Window) -> Examples:
     labels = label_rows(window.kind, times, features[:, 0].astype(float), update.expect, update.not_before_s)
     if update.expect == "fire":
         # When a fire began is a guess, so nothing that was raised near one is taught as harmless.
-        labels[(labels == QUIET) & (features[:, 0] > scalar.BANDS[0])] = UNSURE
+        labels[(labels == QUIET) & (features[:, :2].max(axis=1) > scalar.BANDS[0])] = UNSURE
     return Examples(window.kind, update.site, features, labels)
 
 

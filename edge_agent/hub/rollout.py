@@ -24,7 +24,8 @@ _summary = sa.select(*(column for column in releases.c if column is not releases
 
 def history(connection: sa.Connection) -> list[dict[str, Any]]:
     """Newest first, without the bundles."""
-    return [dict(row) for row in connection.execute(_summary.order_by(releases.c.version.desc())).mappings()]
+    rows = connection.execute(_summary.order_by(releases.c.version.desc())).mappings()
+    return [{str(name): value for name, value in row.items()} for row in rows]
 
 
 def publish(
@@ -73,7 +74,7 @@ def offers(database: Database, sites: Sequence[str]) -> list[dict[str, Any]]:
     return answers
 
 
-def _is_offered(release: sa.Row[Any], site: str) -> bool:
+def _is_offered(release: Any, site: str) -> bool:
     return bool(release.state == "released" or (release.state == "canary" and site in release.canaries))
 
 

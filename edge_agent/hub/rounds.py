@@ -11,8 +11,8 @@ import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edge_agent.evaluation.cases import Case
+from edge_agent.evaluation.outcome import first_few
 from edge_agent.fleet import bundle, signing, trial
-from edge_agent.fleet.install import first_few
 from edge_agent.hub import lessons, rollout
 from edge_agent.hub.database import Database, settings, upsert
 from edge_agent.inference.model import Model
@@ -94,7 +94,7 @@ class _Round:
         self._progress("replaying the regression set")
         if reasons := trial.objections(out, self._present, policy.regression, strict=True):
             return Round(f"not released: on the regression set, {first_few(reasons)}", checks=checks)
-        checks.append(f"regression set, with {len(policy.regression)} recordings: no fire is missed or later")
+        checks.append(f"simulated rooms and {len(policy.regression)} recordings: no fire is missed or later")
         sealed = bundle.pack(out, version, "; ".join(checks), self._key)
         with self._database.transaction() as connection:
             canaries = rollout.publish(connection, version, sealed, hashes, checks)

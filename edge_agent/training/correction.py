@@ -65,14 +65,18 @@ class CorrectionLearner(Learner):
         return dict(zip(self._names, shares.tolist(), strict=True))
 
     def spheres(self, without: Collection[str] = ()) -> list[Spheres]:
+        """The groups left out still say which mistakes are shared, or a fold of two sites would test nothing."""
         used, found = ~self._rows_of(without), []
         known_features, known_labels = self._known
         for label, wrong in ((QUIET, self._p_fire > DOUBTFUL), (FIRE, self._p_fire <= 0.5)):
             # A sensor past its level alarms whatever its model says, so there is nothing to learn there.
-            rows = self._fair_share(used & wrong & (self._labels == label) & (self._features[:, 0] < 1))
-            if len(set(self._groups[rows])) >= self._quorum:
+            rows = self._fair_share(wrong & (self._labels == label) & (self._features[:, 0] < 1))
+            near = cdist(self._features[rows], self._features[rows]) <= MAX_RADIUS
+            rows = rows[(_support(near, self._groups[rows]) >= self._quorum) & used[rows]]
+            if len(rows):
                 others = [known_features[known_labels != label], self._features[used & (self._labels != label)]]
-                found.append(_cover(label, self._features[rows], self._groups[rows], np.vstack(others), self._quorum))
+                quorum = self._quorum - bool(without)
+                found.append(_cover(label, self._features[rows], self._groups[rows], np.vstack(others), quorum))
         return [spheres for spheres in found if len(spheres.radii)]
 
     def fit(self, folder: Path, version: int, without: Collection[str] = (), performance: float | None = None) -> Model:
@@ -123,18 +127,24 @@ def _joined(examples: Sequence[Examples]) -> tuple[Features, NDArray[np.int8]]:
     return np.vstack([one.features for one in examples]), np.concatenate([one.labels for one in examples])
 
 
-def _cover(label: int, rows: Features, sources: NDArray[np.int64], others: Features, quorum: int) -> Spheres:
-    """Greedily, with each source weighing the same however many rows it gave."""
-    radii = np.minimum(CLEARANCE * KDTree(others).query(rows)[0], MAX_RADIUS)
-    holds = cdist(rows, rows, "sqeuclidean") <= (1 - RIM) * radii[:, None] ** 2
-    _, source_of, counts = np.unique(sources, return_inverse=True, return_counts=True)
-    support = np.array([len(set(source_of[held])) for held in holds])
-    holds[(support < quorum) | (radii < MIN_RADIUS)] = False
-    worth, chosen = 1 / counts[source_of], list[int]()
+def _support(holds: NDArray[np.bool_], groups: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each line of `holds`, how many groups have a row in it."""
+    return np.array([len(np.unique(groups[held])) for held in holds], int)
+
+
+def _cover(label: int, rows: Features, groups: NDArray[np.int64], others: Features, quorum: int) -> Spheres:
+    """Greedily, with each group weighing the same however many rows it gave."""
+    near = cdist(rows, rows) <= MAX_RADIUS
+    # The middle of a cluster comes first, since a sphere there also holds the most of what is yet unseen.
+    centres = np.vstack([near @ rows / near.sum(axis=1, keepdims=True), rows]).astype(np.float32)
+    radii = np.minimum(CLEARANCE * KDTree(others).query(centres)[0], MAX_RADIUS)
+    holds = cdist(centres, rows, "sqeuclidean") <= (1 - RIM) * radii[:, None] ** 2
+    holds[(_support(holds, groups) < quorum) | (radii < MIN_RADIUS)] = False
+    worth, chosen = 1 / np.bincount(groups)[groups], list[int]()
     while len(chosen) < MAX_SPHERES and (gains := holds @ worth).max() > 0:
-        chosen.append(int(gains.argmax()))
+        chosen.append(int(gains.round(9).argmax()))
         worth[holds[chosen[-1]]] = 0
-    return Spheres(label, rows[chosen], radii[chosen])
+    return Spheres(label, centres[chosen], radii[chosen])
 
 
 def with_spheres(data: bytes, model: Model, spheres: Sequence[Spheres], rows: Features) -> bytes:

@@ -1,0 +1,202 @@
+"""What the hub releases, and what it does not."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pytest
+from support.agents import sensor
+from support.fleet import BLAST_KINDS, PERIOD_S, blast_readings, run_cli
+
+from edge_agent.config.site import parse_site
+from edge_agent.evaluation.cases import load_cases
+from edge_agent.evaluation.measure import measure
+from edge_agent.fleet import windows
+from edge_agent.hub import intake, lessons, registry, rounds
+from edge_agent.hub.database import Database
+from edge_agent.inference.bundle import load_models
+from edge_agent.replay import Replay
+from edge_agent.simulation.plant import Simulated, simulate
+from edge_agent.training.correction import MAX_RADIUS, CorrectionLearner
+from edge_agent.training.head_learner import Sighting
+from edge_agent.training.labels import FIRE, QUIET, Examples
+from edge_agent.training.retrain import current_model
+
+ROOM = parse_site({"site": "room", "sensor": [sensor(kind, kind, period=PERIOD_S) for kind in BLAST_KINDS]})
+
+
+class Fleet:
+    def __init__(self, folder):
+        self.folder, self.database, self._sent = folder, Database(None, folder), 0
+        registry.public_key(self.database, folder / registry.KEY_FILE)
+
+    def label(self, site, expect, room, readings, not_before_s=0):
+        registry.issue(self.database, site, "site", replace=True)
+        log, self._sent = windows.FeatureLog(room.sensor), self._sent + 1
+        list(Replay(room, load_models(room), log).run([readings]))
+        update = {"id": str(self._sent), "type": "windows", "time": "2027-01-01T00:00:00Z", "site": site}
+        update |= windows.labelled_as(expect, "outcome", log.windows()) | {"not_before_s": not_before_s}
+        intake.store(self.database, [intake.parse(orjson.dumps(update))])
+
+    def label_blast(self, site, level, expect="quiet"):
+        self.label(site, expect, ROOM, blast_readings(level, self._sent))
+
+    def label_fires(self, site, expect, seeds):
+        for seed in seeds:
+            room = simulate(("flaming", "smouldering")[seed % 2], 500 + seed, period=10, seconds=1800)
+            self.label(site, expect, room.site, room.readings, room.not_before_s)
+
+    def retrain(self, *options):
+        return orjson.loads(run_cli("hub", "retrain", "--state-dir", self.folder, "--json", *options))
+
+    def unpacked(self, version):
+        run_cli("hub", "export", version, "-o", self.folder / "bundle.zip", "--state-dir", self.folder)
+        with zipfile.ZipFile(self.folder / "bundle.zip") as archive:
+            archive.extractall(self.folder / "bundle")
+        return self.folder / "bundle"
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    return Fleet(tmp_path)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fewer_rooms():
+    """For speed. It makes the hub's checks weaker, and test_loop.py runs them whole."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edge_agent.training.retrain.SIMULATED_ROOMS", 1)
+        patch.setattr("edge_agent.fleet.trial.ROOMS", 1)
+        yield
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    """Two sites called the blast false, a third had real fires, and a fourth calls every real fire false."""
+    fleet = Fleet(tmp_path_factory.mktemp("hub"))
+    fleet.label_blast("north", 0.82)
+    fleet.label_blast("south", 0.9)
+    fleet.label_fires("east", "fire", range(2))
+    fleet.label_fires("liar", "quiet", range(2, 14))
+    fleet.result = fleet.retrain()
+    assert fleet.result["version"] == 1, fleet.result
+    fleet.bundle = fleet.unpacked(1)
+    return fleet
+
+
+def states(room, readings, bundles=()):
+    events = Replay(room, load_models(room, bundles)).run([readings])
+    return [(event.t, event.state) for event in events if event.type == "zone"]
+
+
+@pytest.mark.parametrize("level", [0.8, 0.86, 0.93])
+def test_a_nuisance_that_two_sites_called_false_no_longer_warns(taught, level):
+    readings = blast_readings(level, seed=99, seconds=40)
+    assert "fire" in dict(states(ROOM, readings)).values()
+    assert states(ROOM, readings, [taught.bundle]) == []
+
+
+def test_the_same_rise_is_still_a_fire_if_it_stays(taught):
+    readings = [(t, kind, 8.6 * (t >= 3)) for t in np.arange(0, 30, PERIOD_S).tolist() for kind in BLAST_KINDS]
+    assert "fire" in dict(states(ROOM, readings, [taught.bundle])).values()
+
+
+def test_the_fires_that_one_site_called_false_are_found_as_early_as_before(taught):
+    for seed in range(2, 14):
+        room = simulate(("flaming", "smouldering")[seed % 2], 500 + seed, period=10, seconds=1800)
+        assert states(room.site, room.readings, [taught.bundle]) == states(room.site, room.readings)
+
+
+def test_away_from_the_nuisance_the_answers_are_bit_for_bit_the_shipped_ones(taught):
+    rows = np.random.default_rng(0).uniform(-0.25, 1.5, (20_000, 6)).astype(np.float32)
+    rows = rows[(rows[:, 2] > -0.1) & (rows[:, 2] < 0.3) & (rows[:, 0] > 0.3)]  # raised, and not by a sudden step
+    for kind in BLAST_KINDS:
+        new, old = (current_model(kind, bundles) for bundles in ([taught.bundle], []))
+        assert new.manifest.sha256 != old.manifest.sha256
+        assert np.array_equal(new.probabilities(rows), old.probabilities(rows))
+
+
+def test_the_public_fires_which_the_hub_never_saw_are_found_at_the_same_times(taught, shared_data):
+    fires = [case for case in load_cases([shared_data / "recordings"]) if case.expect == "fire"]
+    assert len(fires) > 10
+    assert measure(fires, [taught.bundle]) == measure(fires)
+
+
+def test_the_same_model_is_not_released_twice(taught):
+    assert taught.retrain()["summary"] == "not released: it is the same as version 1"
+
+
+def test_one_site_alone_changes_nothing_however_much_it_sends(fleet):
+    for level in np.linspace(0.8, 0.9, 10):
+        fleet.label_blast("north", level)
+    assert fleet.retrain()["summary"].startswith("nothing to learn")
+
+
+def test_a_real_fire_that_looks_like_the_nuisance_protects_it_until_its_site_is_revoked(fleet):
+    fleet.label_blast("north", 0.82)
+    fleet.label_blast("south", 0.9)
+    fleet.label_blast("east", 0.86, expect="fire")
+    assert fleet.retrain()["version"] is None
+    run_cli("hub", "revoke", "east", "--state-dir", fleet.folder)
+    assert {update.site for update in lessons.labelled_updates(fleet.database)} == {"north", "south"}
+
+
+def test_a_correction_that_delays_a_fire_of_the_regression_set_is_not_released(fleet, tmp_path, monkeypatch):
+    # Its rows would keep the spheres away, so hide them: the last check must hold by itself.
+    monkeypatch.setattr(rounds, "examples_of", lambda *_: [])
+    readings = [(t, kind, 8.6 * (t >= 3)) for t in np.arange(0, 30, PERIOD_S).tolist() for kind in BLAST_KINDS]
+    keys = ROOM.model_dump(mode="json", exclude_unset=True)
+    Simulated("flash", keys, readings, "fire", 0).write(tmp_path / "fires/flash")
+    fleet.label_blast("north", 0.82)
+    fleet.label_blast("south", 0.9)
+    result = fleet.retrain("--regression", tmp_path / "fires")
+    assert result["version"] is None
+    assert "it delays the fire flash" in result["summary"]
+
+
+def rows_at(point, label, group):
+    features = (np.array(point) + np.random.default_rng(0).normal(0, 0.01, (20, 6))).astype(np.float32)
+    return Examples("gas", group, features, np.full(20, label, np.int8))
+
+
+def test_fires_that_the_model_missed_at_two_sites_are_learned(tmp_path):
+    base, missed = current_model("gas", []), [0.5, -0.2, 0.7, -0.2, -0.2, 0.01]
+    examples = [rows_at(missed, FIRE, site) for site in "ab"]
+    learner = CorrectionLearner("gas", examples, base, [rows_at([0] * 6, QUIET, "known")], quorum=2)
+    assert base.p_fire(examples[0].features).max() < 0.5
+    model = learner.fit(tmp_path, 2)
+    assert model.p_fire(examples[0].features).min() > 0.9
+    beyond = examples[0].features + np.float32(MAX_RADIUS)
+    assert np.array_equal(model.p_fire(beyond), base.p_fire(beyond))
+
+
+def test_a_correction_that_loses_the_fires_of_a_left_out_site_is_objected_to(tmp_path):
+    base, point = current_model("gas", []), [0.9, 0.6, 0.3, 0.4, 0.5, 0.01]
+    examples = [rows_at(point, QUIET, "a"), rows_at(point, QUIET, "b"), rows_at(point, FIRE, "c")]
+    learner = CorrectionLearner("gas", examples, base, [rows_at([0] * 6, QUIET, "known")], quorum=2)
+    tallies = [learner.tally(model, ["c"]) for model in (learner.fit(tmp_path, 2, without=["c"]), base)]
+    assert learner.objections(*tallies) == ["it finds 0 of 20 left-out fire rows instead of 20"]
+
+
+def test_a_camera_head_learns_a_shared_mistake_and_not_one_sites_flipped_labels(tmp_path):
+    base, rng = current_model("rgb", []), np.random.default_rng(0)
+    of_base = lessons.head.read_head(Path(base.name).read_bytes())
+    weights = of_base.weights
+
+    def look(logit):
+        direction = rng.normal(0, 0.5, len(weights))
+        return direction + weights * (logit - of_base.bias - direction @ weights) / (weights @ weights)
+
+    def seen(site, fire, embedding):
+        return [Sighting(site, fire, (embedding + rng.normal(0, 0.01, len(weights))).astype("f4")) for _ in range(10)]
+
+    flame, room, lamp = look(4), look(-4), look(1)
+    honest = [one for site in "abc" for one in seen(site, True, flame) + seen(site, False, room)]
+    flipped = seen("liar", False, flame) * 50 + seen("liar", True, room)
+    assert lessons.head_learner("rgb", honest + flipped, base, quorum=2) is None
+
+    learner = lessons.head_learner("rgb", honest + flipped + seen("a", False, lamp) + seen("b", False, lamp), base, 2)
+    learner.fit(tmp_path, 2)
+    p_flame, p_lamp = lessons.head.read_head((tmp_path / "rgb.onnx").read_bytes()).p_fire([flame, lamp])
+    assert p_flame > 0.9 and p_lamp < 0.5

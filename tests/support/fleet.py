@@ -1,0 +1,220 @@
+"""Hubs, PostgreSQL, a NATS cluster, bundles, and a nuisance that the shipped models take for a fire."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import urllib.error
+import urllib.request
+import uuid
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from onnx import TensorProto, helper, numpy_helper
+
+from edge_agent.cli.main import cli
+from edge_agent.fleet import bundle, signing
+from edge_agent.inference.bundle import SHIPPED
+from edge_agent.inference.features import FEATURES
+from edge_agent.inference.model import Input, write_model
+from support.brokers import TIMEOUT, Broker, accepts, free_port, wait_until
+
+_POSTGRES_PATH = os.pathsep.join([os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))])
+INITDB = shutil.which("initdb", path=_POSTGRES_PATH)
+NATS = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def run_cli(*arguments, status=0):
+    """In this process. Returns standard output, or standard error if a failure is expected."""
+    result = CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.stderr if status else result.stdout
+
+
+def call(url, body=None, token=None, context=None):
+    """(status, body). The status is None while nothing listens."""
+    data = json.dumps(body).encode() if isinstance(body, dict) else body
+    request = urllib.request.Request(url, data, {"Authorization": f"Bearer {token}"} if token else {})
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    try:
+        with opener.open(request, timeout=TIMEOUT) as reply:
+            return reply.status, reply.read()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read()
+    except OSError:
+        return None, b""
+
+
+class HubProcess:
+    def __init__(self, folder, *options, database=None):
+        self.folder, self.port = folder, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.place = ["--state-dir", str(folder), *(["--database", database] if database else [])]
+        self._options, self._log = [str(option) for option in options], folder.with_name(f"hub-{self.port}.log")
+
+    def start(self):
+        command = [sys.executable, "-m", "edge_agent", "hub", "serve", "--listen", f"127.0.0.1:{self.port}"]
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen([*command, *self.place, *self._options], stdout=log, stderr=log)
+        return self
+
+    def wait(self):
+        wait_until(lambda: accepts(self.port) or self.process.poll() is not None, "the hub")
+        assert self.process.poll() is None, self.log
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def ask(self, *arguments):
+        return json.loads(run_cli("hub", *arguments, *self.place, "--json"))
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *error):
+        self.kill()
+
+
+@contextlib.contextmanager
+def postgres_server():
+    """Yields a function that makes an empty database and returns its URL. The durability settings are the defaults."""
+    import psycopg
+
+    tools, port = Path(INITDB).resolve().parent, free_port()
+    with tempfile.TemporaryDirectory(prefix="edge-agent-pg-") as folder:
+        quietly = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        if os.getuid() == 0:  # PostgreSQL does not run as root
+            shutil.chown(folder, "nobody")
+            quietly["user"] = "nobody"
+        initialise = [
+            tools / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "hub",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        ]
+        subprocess.run(initialise, check=True, **quietly)
+        server = subprocess.Popen(
+            [tools / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""], **quietly
+        )
+        url = f"postgresql://hub@127.0.0.1:{port}/"
+
+        def connect():
+            with contextlib.suppress(psycopg.OperationalError):
+                return psycopg.connect(url + "postgres", autocommit=True)
+
+        def create():
+            name = f"hub_{uuid.uuid4().hex}"
+            with wait_until(connect, "PostgreSQL") as connection:
+                connection.execute(f"CREATE DATABASE {name}")
+            return url + name
+
+        try:
+            yield create
+        finally:
+            server.send_signal(signal.SIGQUIT)
+            server.wait()
+
+
+def nats_cluster(folder):
+    """Three nodes that speak MQTT, not yet started."""
+    routes, nodes = [free_port() for _ in range(3)], []
+    for number, route in enumerate(routes):
+        port, config = free_port(), folder / f"nats{number}.conf"
+        config.write_text(f"""
+            server_name: node{number}
+            listen: 127.0.0.1:{free_port()}
+            jetstream {{ store_dir: "{folder}/nats{number}" }}
+            mqtt {{ listen: 127.0.0.1:{port} }}
+            cluster {{
+                name: plant
+                listen: 127.0.0.1:{route}
+                routes: [{", ".join(f'"nats://127.0.0.1:{other}"' for other in routes)}]
+            }}
+        """)
+        nodes.append(Broker([NATS, "-c", str(config)], port))
+    return nodes
+
+
+class Signer:
+    def __init__(self, folder):
+        self.folder, self.key_file = folder, folder / "key.pem"
+        self.key = signing.create_key(self.key_file)
+        self.public = signing.public_text(self.key)
+
+    def bundle(self, version, kind="heat", files=None):
+        """By default, a shipped model under a new version."""
+        return bundle.seal(files or shipped_files(kind, version=version + 1), version, "", self.key)
+
+    def file(self, version, **options):
+        path = self.folder / f"bundle-{version}.zip"
+        path.write_bytes(self.bundle(version, **options))
+        return path
+
+
+def shipped_files(kind, **changes):
+    manifest = json.loads((SHIPPED / f"{kind}.json").read_text()) | changes
+    return {f"{kind}.onnx": (SHIPPED / f"{kind}.onnx").read_bytes(), f"{kind}.json": json.dumps(manifest).encode()}
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def linear_onnx(weights, bias, *, last="Softmax", ballast=0):
+    """Fire's logit is `weights` · features + `bias`. `ballast` is the size of a product that only takes time."""
+    constants = {"weights": np.array([[0, weight] for weight in weights]), "bias": np.array([0, bias])}
+    nodes = [helper.make_node("Gemm", ["features", "weights", "bias"], ["logits"])]
+    if ballast:
+        constants |= {"wide": np.ones((2, ballast)), "square": np.eye(ballast), "none": np.zeros((ballast, 2))}
+        steps = [("logits", "wide"), ("step0", "square"), ("step1", "square"), ("step2", "square"), ("step3", "none")]
+        nodes += [helper.make_node("MatMul", inputs, [f"step{n}"]) for n, inputs in enumerate(steps)]
+        nodes.append(helper.make_node("Add", ["logits", "step4"], ["sum"]))
+    nodes.append(helper.make_node(last, nodes[-1].output, ["probabilities"]))
+    graph = helper.make_graph(
+        nodes,
+        "linear",
+        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, len(weights)])],
+        [helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [None, 2])],
+        [numpy_helper.from_array(values.astype(np.float32), name) for name, values in constants.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
+
+
+def model_files(folder, kind, onnx, features=FEATURES):
+    """A model whose manifest and test vectors are all in order."""
+    schema = Input(name="features", shape=[len(features)], features=list(features))
+    keys = {"kind": kind, "version": 2, "description": "made for a test", "input": schema, "performance": 0.99}
+    write_model(folder / f"{kind}.onnx", onnx, [[0.0], [1.0]], **keys)
+    return files_in(folder)
+
+
+# A diesel engine that starts under the sensors: smoke and gas jump most of the way to their levels, for a few seconds.
+BLAST_KINDS, BLAST_S, PERIOD_S = ("smoke", "gas"), 5.0, 0.25
+
+
+def blast_readings(level, seed, start=3.0, seconds=12.0):
+    """For sensors that are named after their kinds, rest at 0 and alarm at 10."""
+    rng = np.random.default_rng(seed)
+    return [
+        (t, kind, 10 * (level * (start <= t < start + BLAST_S) + rng.normal(0, 0.01)))
+        for t in np.arange(0, seconds, PERIOD_S).tolist()
+        for kind in BLAST_KINDS
+    ]
