@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import threading
@@ -30,6 +31,7 @@ from edge_agent.errors import RefusedError
 
 PEOPLE = ("sms", "email", "push")
 RESTARTS = 3
+EMPTY_THE_LOG = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA wal_checkpoint(TRUNCATE)')"
 
 
 class Witness:
@@ -116,6 +118,10 @@ class Rig:
             self.disk.fill()  # until the round's end, so that any restart meets it too
 
     def burn(self, zone, faults, rng):
+        if "disk" in faults:
+            # SQLite reuses the room in its log, and would hardly notice a full disk.
+            database = self.disk.path / "state/agent.db"
+            subprocess.run([*self.disk.enter, sys.executable, "-c", EMPTY_THE_LOG, database], check=True)
         plans = [(fault, rng.uniform(0, 0.45), rng.uniform(0.1, 1.2), rng.random(), zone) for fault in faults]
         threads = [threading.Thread(target=self.inject, args=plan) for plan in plans]
         self.witness.say(zone, gas=0, smoke=0)

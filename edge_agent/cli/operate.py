@@ -48,7 +48,8 @@ def _send(
     action = {key: value for key, value in (action | {"note": note}).items() if value not in (None, "", ())}
     if (site_path is None) == (url is None) or (signed and url):
         raise InputError("--signed needs -c SITE" if signed else "give either -c SITE or --url")
-    site = load_site(site_path) if site_path else None
+    # A half-edited sensor table must not stand between a person and an acknowledgement.
+    site = load_site(site_path, only=("site", "state_dir", "http")) if site_path else None
     client = AgentClient.for_site(site) if site else AgentClient(url or "", find_token(None))
     if site and signed:
         if client.token is None:
