@@ -24,10 +24,10 @@ RATE = 20
 SECONDS = 6
 
 
-def pillow_ms(frames):
+def pillow_ms(frames, resampling):
     started = time.process_time()
     for frame in frames * 5:
-        Image.open(io.BytesIO(frame)).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR)
+        Image.open(io.BytesIO(frame)).convert("RGB").resize((224, 224), resampling)
     return 1000 * (time.process_time() - started) / (5 * len(frames))
 
 
@@ -53,8 +53,12 @@ def measure(folder, options):
     sensors = scalar_sensors(600) + cameras(2, "rgb") + cameras(1, "ir")
     print(f"\nCPU per frame through the broker, ms; the JPEGs are simulated, of {len(changing[0]) // 1000} kB")
     with mosquitto(folder) as broker, running_agent(folder, broker, sensors) as agent:
-        publisher, plain = Publisher(broker.port), pillow_ms(changing)
+        publisher, plain = Publisher(broker.port), pillow_ms(changing, None)
         show("plain Pillow, decoding and resizing 1080p", f"{plain:.1f}")
+        show(
+            "  with the bilinear filter in place of its default",
+            f"{pillow_ms(changing, Image.Resampling.BILINEAR):.1f}",
+        )
         moving, skipped = agent_ms(agent, publisher, "plant/rgb0", changing)
         show(
             f"a changing 1080p JPEG ({skipped:.0%} skipped)",

@@ -6,6 +6,7 @@ Each answers a message on plant/count with the number of readings that it has ha
 import json
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ def train(folder):
     from sklearn.svm import SVC
     from sklearn.tree import DecisionTreeClassifier
 
+    warnings.simplefilter("ignore", FutureWarning)  # skl2onnx reads attributes that scikit-learn is retiring
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=2000)
     features = (rng.normal(0, 0.25, (2000, 3)) + labels[:, None] * [0.8, 0.7, 0.1]).astype(np.float32)

@@ -1,7 +1,6 @@
 """edge-agent run"""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -11,6 +10,7 @@ from pathlib import Path
 import click
 
 from edge_agent.cli.options import site_option
+from edge_agent.runtime.memory import tune_allocators
 
 JOURNAL_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 
@@ -36,7 +36,7 @@ def command(site_path: Path, verbose: bool) -> None:
         )
     logging.getLogger("edge_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
     sys.setswitchinterval(0.001)  # how long a worker thread can keep a reading from the loop
-    gc.set_threshold(20_000)  # a batch makes thousands of tuples, all of which go by their reference counts
+    tune_allocators()
     asyncio.run(_serve(site_path))
 
 

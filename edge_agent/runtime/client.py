@@ -15,14 +15,16 @@ from typing import Any, TypeAlias
 from paho.mqtt import client as paho
 from paho.mqtt._packet import decode_publish
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
-from paho.mqtt.properties import VariableByteIntegers
+from paho.mqtt.properties import Properties, VariableByteIntegers
+from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.config.runtime import Address
 
 # (topic, payload, retained)
 Message: TypeAlias = tuple[str, bytes, bool]
 
-CHUNK_BYTES = 32 << 10  # about 600 readings: few enough for a short turn of the loop, enough to spread its cost
+BATCH = 1000  # messages: few enough for a short turn of the loop, enough to spread its fixed cost
+CHUNK_BYTES = 256 << 10
 READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at the broker
 MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
 PACE_S = 0.004  # in a stream of messages, batches are this far apart; a lone message never waits
@@ -46,6 +48,7 @@ class BufferedClient(paho.Client):
         self.closed: asyncio.Future[str] = self._event_loop.create_future()
         self.replaying = False  # messages count as retained: the broker kept them while we were away
         self.acknowledging = True
+        self.on_puback: Callable[[int, ReasonCode], None] = lambda mid, reason: None
         self.backlog: deque[tuple[float, bytes]] = deque()  # what has been read and not parsed, with its arrival
         self.backlog_bytes = 0
         self._clock, self._on_messages = clock, on_messages
@@ -105,6 +108,11 @@ class BufferedClient(paho.Client):
             self._flush_due = True
             self._event_loop.call_soon(self.flush)
         return len(buf)
+
+    def _do_on_publish(self, mid: int, reason_code: ReasonCode, properties: Properties) -> MQTTErrorCode:
+        # In place of on_publish, which paho also calls at QoS 0, with arguments that cost more than the publishing.
+        self.on_puback(mid, reason_code)
+        return super()._do_on_publish(mid, reason_code, properties)
 
     def _sock_close(self) -> None:
         if self._raw:
@@ -182,7 +190,9 @@ class BufferedClient(paho.Client):
             while self.backlog and not self._messages:
                 arrived, data = self.backlog.popleft()
                 self.backlog_bytes -= len(data)
-                self._parse(data)
+                if rest := self._parse(data):
+                    self.backlog.appendleft((arrived, rest))
+                    self.backlog_bytes += len(rest)
             if self._messages:
                 messages, self._messages = self._messages, []
                 self._on_messages(messages, arrived)
@@ -195,17 +205,22 @@ class BufferedClient(paho.Client):
         elif self._ended:
             self.closed.set_result(self._ended)
 
-    def _parse(self, data: bytes) -> None:
-        self._sock_recv = io.BytesIO(data).read  # type: ignore[method-assign, assignment]
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what is left after one batch."""
+        read = self._sock_recv = io.BytesIO(data).read  # type: ignore[method-assign, assignment]
         read_packet = self._packet_read
-        while not (code := read_packet()):
-            pass
+        for _ in range(BATCH):
+            if code := read_packet():
+                break
+        else:
+            return read()
         # paho takes the end of the buffer for a lost connection, and keeps the part of a packet that it has read.
         if code != MQTTErrorCode.MQTT_ERR_CONN_LOST:
             self.backlog.clear()
             self.backlog_bytes = 0
             self.end(paho.error_string(code).rstrip("."))
         del self._in_packet["packet"][MAX_PACKET_BYTES:]
+        return b""
 
     def _packet_handle(self) -> MQTTErrorCode:
         packet = self._in_packet

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import itertools
 import logging
 import time
@@ -29,6 +28,7 @@ from edge_agent.runtime.broker import embedded_broker
 from edge_agent.runtime.clock import TICK_S, Clock
 from edge_agent.runtime.link import MqttLink
 from edge_agent.runtime.listener import Listener
+from edge_agent.runtime.memory import settle_memory
 from edge_agent.runtime.metrics import AgentMetrics, Stages
 from edge_agent.runtime.pipeline import Pipeline, new_engine
 from edge_agent.runtime.preflight import check_reloadable, client_id
@@ -110,7 +110,7 @@ class Daemon:
         return self._pipeline.latest_frames.get(sensor)
 
     def act(self, action: Action, by: str) -> list[Payload]:
-        payloads = [self._payload(event) for event in self.engine.act(action, by, self._pipeline.horizon())]
+        payloads = [self._payload(event) for event in self._pipeline.act(action, by)]
         self.announce(payloads)
         return payloads
 
@@ -149,6 +149,7 @@ class Daemon:
 
     def reload_models(self) -> None:
         self._pipeline.swap_models(load_models(self.site, self._bundles()))
+        settle_memory()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -180,7 +181,7 @@ class Daemon:
             tasks = [asyncio.create_task(job) for job in (self._stopping.wait(), *work)]
             stack.push_async_callback(_cancel, tasks)
             stack.callback(self._end_stepping)
-            gc.freeze()  # a collection that walks all that start-up made would delay an alarm
+            settle_memory()
             self.ready.set()
             self._systemd.ready(self._status_line())
             running = {*link_task, *tasks}
@@ -231,9 +232,7 @@ class Daemon:
             self._systemd.reloading()
             try:
                 await self._reload()
-                gc.unfreeze()
-                gc.collect()  # the old engine
-                gc.freeze()
+                settle_memory()
             except Exception as error:
                 if not isinstance(error, InputError):
                     log.exception("the reload failed")

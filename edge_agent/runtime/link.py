@@ -188,7 +188,7 @@ class MqttLink:
             if not accepted.done():
                 accepted.set_result(reason)
 
-        client.on_connect, client.on_subscribe, client.on_publish = on_connect, self._on_suback, self._on_puback
+        client.on_connect, client.on_subscribe, client.on_puback = on_connect, self._on_suback, self._on_puback
         client.attach()
         if (reason := await _answer(client, accepted, timeout)).is_failure:
             wrong_version = reason.getName() == "Unsupported protocol version"
@@ -264,7 +264,7 @@ class MqttLink:
         if answer := self._answers.pop(mid, None):
             answer.set_result(reasons)
 
-    def _on_puback(self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
+    def _on_puback(self, mid: int, reason: ReasonCode) -> None:
         if (answer := self._answers.pop(mid, None)) and not answer.done():
             if reason.is_failure:
                 answer.set_exception(ConnectionError(f"the broker refused the message: {reason}"))

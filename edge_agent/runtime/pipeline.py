@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from edge_agent.alarms.actions import Action
 from edge_agent.config.site import Site
 from edge_agent.engine import Engine
 from edge_agent.events import Event
@@ -101,6 +102,10 @@ class Pipeline:
             self.router.tick(self.now())
         self._step([], self.horizon())
 
+    def act(self, action: Action, by: str) -> list[Event]:
+        self._step([], self.horizon())
+        return self.engine.act(action, by, self.stepped_to)
+
     def broker_lost(self) -> None:
         self._outage_since = self.now()
 
@@ -141,6 +146,8 @@ class Pipeline:
 
     def switch(self, site: Site, engine: Engine, router: Router) -> list[Event]:
         """Carry all state into a new engine. No message is handled meanwhile, so none is lost."""
+        self._step([], self.horizon())
+        engine.step([], self.stepped_to)  # it was made a moment ago, and saved times are relative to the present
         events = engine.restore(self.engine.snapshot())
         router.take_over(self.router)
         self._counts = self.counts

@@ -68,7 +68,7 @@ async def test_a_huge_message_is_cut_and_the_next_one_is_whole(mosquitto, connec
         await asyncio.to_thread(publisher.publish, "t", bytes(MAX_PACKET_BYTES + 1_000_000))
         publisher.publish("t", b"1")
         await until(lambda: len(inbox) == 2)
-    assert len(inbox[0][1]) == pytest.approx(MAX_PACKET_BYTES, abs=100_000)
+    assert len(inbox[0][1]) == pytest.approx(MAX_PACKET_BYTES, abs=300_000)
     assert inbox[1][1] == b"1"
 
 
