@@ -36,6 +36,8 @@ async def embedded_broker(address: Address) -> AsyncIterator[None]:
         await broker.start()
     except BrokerError as error:
         raise RunError(f"the embedded broker cannot listen on {address.authority}: {error.__cause__}") from None
+    if address.host not in ("127.0.0.1", "::1", "localhost"):
+        logging.getLogger(__name__).warning("anyone who can reach %s can publish readings", address.authority)
     try:
         yield
     finally:

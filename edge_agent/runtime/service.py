@@ -33,8 +33,11 @@ class Link(Protocol):
         After a failure the message is never sent again by itself, so a command cannot arrive late.
         """
 
-    def subscribe(self, topic: str, handler: Callable[[bytes, bool], None]) -> None:
-        """Call `handler(payload, retained)` for each message on exactly this topic, across reconnects."""
+    def subscribe(self, topic: str, handler: Callable[[bytes, bool], None], *, optional: bool = False) -> None:
+        """Call `handler(payload, retained)` for each message on exactly this topic, across reconnects.
+
+        What the broker queued while we were away counts as retained. Its refusal is a fault unless `optional`.
+        """
 
 
 class Host(Protocol):

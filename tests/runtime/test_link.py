@@ -163,7 +163,8 @@ async def test_tls_and_websockets_carry_bursts_both_ways(start_mosquitto, connec
     config += f"cafile {ca}\ncertfile {both}\nkeyfile {both}\nrequire_certificate true" if scheme != "ws" else ""
     publisher = connect(start_mosquitto(config), ["back"])
     keys = {} if scheme == "ws" else {"ca_file": ca, "cert_file": both}
-    payloads = [b"1"] * 200 + [bytes(200_000), b"2"]
+    # Mosquitto itself holds back a large websocket message for seconds.
+    payloads = [b"1"] * 200 + [bytes(400_000 if scheme == "mqtts" else 3000), b"2"]
     async with listening(Mqtt(url=f"{scheme}://127.0.0.1:{port}", **keys), ["t"], inbox) as link:
         for payload in payloads:
             publisher.publish("t", payload, qos=0)
