@@ -87,8 +87,12 @@ class ShutdownLine(Line):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(remaining):
                 while remaining > 0 and letter in self and age(letter.posted) < self.expires:
+                    began = time.monotonic()
                     if (failure := await attempt(self, self.send, letter)) is None:
                         result = "delivered"
                         break
-                    await asyncio.sleep(max(failure.retry_after, min(back_off(letter.attempts, Lane.ALARM), 1)))
+                    # After a wait for confirmation there is no pause, in which a slow device's answer would be missed.
+                    pause = min(back_off(letter.attempts, Lane.ALARM), 1) - (time.monotonic() - began)
+                    if (pause := max(failure.retry_after, pause)) > 0:
+                        await asyncio.sleep(pause)
         self.finish(letter, result)

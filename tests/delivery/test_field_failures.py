@@ -146,7 +146,7 @@ def test_silence_during_a_fire_adds_faults_and_ignorance_and_the_fire_stays(plan
     client.publish("plant/smoke", 1)
     fire = client.wait_event(state="fire")
     wait_until(lambda: {e["sensor"] for e in client.events(reason="silent")} == {"smoke", "heat"})
-    wait_until(lambda: json.loads(client.payloads("edge-agent/plant1/sensor/smoke")[-1])["reason"] == "silent")
+    wait_until(lambda: [e for e in client.events(sensor="smoke", reason="silent") if e["time"] > fire["time"]])
     assert json.loads(client.payloads("edge-agent/plant1/zone/bay1")[-1])["incident"] == fire["incident"]
     assert api(agent).get("/api/incidents")["incidents"][0]["closed"] is None
 
