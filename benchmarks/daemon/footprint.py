@@ -49,6 +49,12 @@ def case(folder, what, count, views, target=""):
         idle = (cpu_seconds(pid) - before) / IDLE_S
         show(what, f"{ready:.2f} s / {idle:.2%} / {memory_mb(pid):.0f} MB", target)
         if views:
+            broker.stop()
+            time.sleep(5)  # for the agent's longest pause between attempts
+            broker.start()
+            started = time.perf_counter()
+            agent.wait(lambda: agent.get("/readyz")[0] == 200)
+            show("broker back to online", f"{time.perf_counter() - started:.2f} s", "target 5")
             show("--help", command_seconds("--help"), "target 0.3")
             show("status", command_seconds("status", "-c", agent.site_path), "target 0.5")
             show("check", command_seconds("check", "-c", agent.site_path), "target 1.5")

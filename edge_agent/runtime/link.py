@@ -28,6 +28,7 @@ CONNECT_TIMEOUT_S = 3.0
 VERSION_PROBE_S = 1.0  # some 3.1.1 brokers never answer a CONNECT of version 5
 SUBSCRIBE_TIMEOUT_S = 30.0
 RETRY_S = (0.1, 0.25, 0.5, 1.0)
+STEADY_S = 5.0  # a shorter connection does not end the back-off
 SESSION_S = 3600
 TOPICS_PER_REQUEST = 200
 PROTOCOLS = {"auto": (paho.MQTTv5, paho.MQTTv311), "5": (paho.MQTTv5,), "3.1.1": (paho.MQTTv311,)}
@@ -88,6 +89,7 @@ class MqttLink:
     def set_topics(self, topics: Mapping[str, int]) -> None:
         """The filters for `on_messages`, each with the highest QoS wanted."""
         self._topics = dict(topics)
+        self._subscribed = {topic: True for topic, granted in self._subscribed.items() if granted}  # ask again
         self._changed.set()
 
     def subscribe(self, topic: str, handler: Callable[[bytes, bool], None], *, optional: bool = False) -> None:
@@ -133,8 +135,9 @@ class MqttLink:
             problems = []
             for address in self._settings.addresses:
                 try:
+                    started = time.monotonic()
                     await self._serve(address)
-                    failures = 0
+                    failures = 0 if time.monotonic() - started > STEADY_S else failures
                 except (OSError, InputError) as error:
                     problems.append(f"{address}: {getattr(error, 'strerror', None) or str(error) or 'no answer'}")
             if len(problems) == len(self._settings.addresses):

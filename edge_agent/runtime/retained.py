@@ -19,6 +19,10 @@ def status_topic(site: Site) -> str:
     return f"edge-agent/{site.site}/status" + (f"/{site.mqtt.agent}" if site.mqtt.agent else "")
 
 
+def _kept(payload: Payload) -> tuple[str, bytes]:
+    return payload["id"], bytes(memoryview(orjson.dumps(payload)))  # a copy, since orjson's own holds on to 4 kB
+
+
 class RetainedTopics(Service):
     def __init__(self, host: Host, link: MqttLink, payload_of: Callable[[Event], Payload]) -> None:
         super().__init__(host)
@@ -61,7 +65,7 @@ class RetainedTopics(Service):
             if (name := payload["type"]) in ("zone", "sensor"):
                 topic = self.host.topic(f"{name}/{payload[name]}")
                 self._due.pop(topic, None)
-                self._sent[topic] = payload["id"], orjson.dumps(payload)
+                self._sent[topic] = _kept(payload)
                 self._link.publish(topic, self._sent[topic][1], retain=True)
 
     def on_connection(self, connected: bool) -> None:
@@ -77,7 +81,7 @@ class RetainedTopics(Service):
         if event is None:
             del self._sent[topic]
         elif topic not in self._sent or self._sent[topic][0] != event.id:
-            self._sent[topic] = event.id, orjson.dumps(self._payload_of(event))
+            self._sent[topic] = _kept(self._payload_of(event))
         self._link.publish(topic, self._sent[topic][1] if event else b"", retain=True)
 
     def _on_status(self, payload: bytes, retained: bool) -> None:
