@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import contextlib
 import gzip
 import io
 import json
@@ -213,11 +214,12 @@ def on_alarm(*_):
 
 
 def fuzz(seconds, seed):
-    """Gives each target the same CPU time. Returns the cases run by target, and one input per kind of failure."""
+    """Gives each target the same CPU time. Returns the counts of cases, one input per failure, and the time."""
     rng, cases, failures = random.Random(seed), Counter(), {}
     spent = dict.fromkeys(("payloads", "recordings", "discovery"), 0.0)
     signal.signal(signal.SIGVTALRM, on_alarm)
-    with tempfile.TemporaryDirectory() as folder:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
         targets = Targets(Path(folder))
         while sum(spent.values()) < seconds:
             name, started = min(spent, key=spent.get), time.process_time()
@@ -231,7 +233,7 @@ def fuzz(seconds, seed):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             cases[name] += 1
             spent[name] += time.process_time() - started
-    return cases, list(failures.values())
+    return cases, list(failures.values()), sum(spent.values())
 
 
 if __name__ == "__main__":
@@ -241,7 +243,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    cases, failures = fuzz(options.seconds, options.seed)
+    cases, failures, seconds = fuzz(options.seconds, options.seed)
     print(*failures, ", ".join(f"{count:,} {name}" for name, count in cases.items()), sep="\n\n")
-    print(f"{len(failures)} kinds of failure in {options.seconds:g} CPU seconds, seed {options.seed}")
+    print(f"{len(failures)} kinds of failure in {seconds:.0f} CPU seconds, seed {options.seed}")
     sys.exit(bool(failures))

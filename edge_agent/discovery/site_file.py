@@ -69,6 +69,10 @@ def _slug(name: str) -> str:
 def _notes(survey: Survey) -> Iterator[str]:
     if any(topic.startswith("frigate/") for topic in survey.topics):
         yield 'Frigate\'s snapshots are no camera feed. Add its restream: url = "rtsp://<host>:8554/<camera>"'
+    wills = (topic.removesuffix("LWT") for topic in survey.topics if re.fullmatch(r"tele/[^/]+/LWT", topic))
+    if unheard := [device.split("/")[1] for device in wills if f"{device}SENSOR" not in survey.topics]:
+        names = ", ".join(unheard[:20]) + " and more" * (len(unheard) > 20)
+        yield f"No report came from these Tasmota devices: {names}. If they have sensors, try --seconds 630."
     for (group, name), node in survey.nodes.items():
         if node.needs_rebirth:
             yield f"The Sparkplug node {group}/{name} sent no birth, so some of its metrics have no names."

@@ -25,6 +25,7 @@ PASSED_OVER = re.compile(
     r"(cmnd|stat|frigate)/.*|tele/.+/(STATE|INFO\d|LWT)|shellies/shellygas-[^/]+/(?!sensor/(gas|concentration)$).*"
     r"|.*/(set|get|command|cmd|debug|availability|status|online|info|announce|down)"
 )
+SLEEPER = re.compile(r"(shellyplussmoke-[^/]+|shellies/shellysmoke-[^/]+)/online")  # it wakes once a day
 FILLER = {"tele", "sensor", "binary_sensor", "state", "shellies", "zigbee2mqtt", "v3", "devices", "device", "up"}
 FILLER |= {
     "event",
@@ -50,7 +51,10 @@ def _name(topic: str, field: str | None) -> str:
 
 def from_traffic(survey: Survey) -> Iterator[Candidate]:
     for topic, heard in survey.topics.items():
-        if not is_announcement(topic) and not PASSED_OVER.fullmatch(topic):
+        if sleeper := SLEEPER.fullmatch(topic):
+            keys = {"topic": f"{sleeper[1]}/{'events/rpc' if 'plus' in sleeper[1] else 'sensor/smoke'}"}
+            yield Candidate(_name(keys["topic"], None), keys, "its last will", polarity_known=True)
+        elif not is_announcement(topic) and not PASSED_OVER.fullmatch(topic):
             yield from _on_topic(topic, heard)
     for (topic, name), heard in survey.metrics.items():
         if candidate := _scalar(topic, name, list(heard.samples), "Sparkplug B birth", None):

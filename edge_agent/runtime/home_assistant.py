@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 ORIGIN = "edge-fire-agent"
 BELIEF_SECONDS = 5.0
-PER_TURN = 50  # announcements between two turns of the loop, so that a large site holds up no reading
+PER_TURN = 50  # entities between two turns of the loop, so that a large site holds up no reading
 LEDGER = "home-assistant.json"
 
 
@@ -119,8 +119,16 @@ class HomeAssistant(Service):
                 await self._announce()
             if self._has_news and self.host.site.home_assistant.enabled:
                 self._has_news = False
-                for zone in self.host.site.zones:
-                    self._publish_belief(zone, self.host.engine.zone_status(zone).belief)
+                await self._publish_beliefs()
+
+    async def _publish_beliefs(self) -> None:
+        site = self.host.site
+        for number, zone in enumerate(site.zones, 1):
+            if self.host.site is not site:
+                return  # a reload may have removed the zone
+            self._publish_belief(zone, self.host.engine.zone_status(zone).belief)
+            if number % PER_TURN == 0:
+                await asyncio.sleep(0)
 
     def _publish_belief(self, zone: str, belief: float) -> None:
         site, percent = self.host.site, round(100 * belief)

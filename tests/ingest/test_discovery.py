@@ -96,6 +96,12 @@ def test_a_detector_that_is_both_announced_and_heard_is_written_once():
     assert text.count("[[sensor]]") == 1
 
 
+def test_a_sleeping_detector_is_found_by_its_last_will_and_an_unheard_tasmota_is_named():
+    text, sensors = discover(("shellyplussmoke-0a/online", "false"), ("tele/kiln/LWT", "Online"))
+    assert [(sensor.topic, sensor.kind) for sensor in sensors.values()] == [("shellyplussmoke-0a/events/rpc", "smoke")]
+    assert "No report came from these Tasmota devices: kiln." in text
+
+
 def test_a_flood_of_topics_is_cut_off_and_said(monkeypatch):
     monkeypatch.setattr(limits, "MAX_TOPICS", 3)
     text, sensors = discover(*((f"{n}/temperature", "20") for n in range(9)))

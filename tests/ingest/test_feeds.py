@@ -175,8 +175,11 @@ async def test_the_daemon_scores_a_stream_that_a_reload_adds_and_reports_its_los
     detector = {"id": "s", "zone": "z", "kind": "smoke", "topic": "s", "binary": True}
     agent = start_agent(any_broker, sensor=[detector])
     agent.keys["sensor"].append({"id": "cam", "zone": "z", "kind": "rgb", "url": f"rtsp://127.0.0.1:{port}/live"})
-    async with RtspCamera(port, encode([Image.effect_noise((320, 240), 60).convert("RGB")] * 5, 5)):
+    video = encode([Image.effect_noise((320, 240), 60).convert("RGB")] * 5, 5)
+    async with RtspCamera(port, video):
         await asyncio.to_thread(agent.reload)
         await asyncio.to_thread(agent.wait_readings, 1, kind="rgb", outcome="scored")
     client.wait_event(sensor="cam", reason="offline")
-    assert agent.stop() == 0
+    async with RtspCamera(port, video):
+        await asyncio.to_thread(agent.wait, lambda: client.events(sensor="cam")[-1]["reason"] != "offline")
+        assert await asyncio.to_thread(agent.stop) == 0

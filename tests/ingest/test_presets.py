@@ -108,6 +108,11 @@ def test_esphome_state_is_retained_and_ends_with_the_node():
     assert listener.site.sensor[0].silence_limit == math.inf
 
 
+def test_a_sensor_under_home_assistants_prefix_does_not_depend_on_home_assistant():
+    topic = "homeassistant/binary_sensor/flame/state"
+    assert Listener({"topic": topic, "kind": "flame", "binary": True}).router.topics == [topic]
+
+
 def test_none_is_healthy_on_a_shelly_and_no_reading_on_esphome():
     listener = Listener({"topic": f"{SHELLY}/sensor/gas"}, {"topic": "n/sensor/co/state", "kind": "gas", "unit": "ppm"})
     assert [listener.value(f"{SHELLY}/sensor/gas", word) for word in ("none", "mild", "heavy")] == [0, 1, 1]

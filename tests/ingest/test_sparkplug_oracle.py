@@ -41,11 +41,9 @@ time.sleep(600)
 
 
 @pytest.mark.skipif(not ORACLE.exists(), reason="pysparkplug is not installed in .tools/pysparkplug")
-def test_a_daemon_that_starts_late_follows_an_independent_node_to_its_death(any_broker, connect, start_agent, cleanup):
-    client = connect(any_broker)
-    node = cleanup.enter_context(
-        subprocess.Popen([ORACLE, "-c", PUBLISHER, str(any_broker.port)], stdout=subprocess.PIPE)
-    )
+def test_a_daemon_that_starts_late_follows_an_independent_node_to_its_death(broker, connect, start_agent, cleanup):
+    client = connect(broker)
+    node = cleanup.enter_context(subprocess.Popen([ORACLE, "-c", PUBLISHER, str(broker.port)], stdout=subprocess.PIPE))
     cleanup.callback(node.kill)
     assert node.stdout.readline() == b"connected\n"
     device = {"zone": "z", "topic": "spBv1.0/g/DDATA/n/d"}
@@ -53,7 +51,7 @@ def test_a_daemon_that_starts_late_follows_an_independent_node_to_its_death(any_
         device | {"id": "temp", "kind": "heat", "field": "Temp", "unit": "degC"},
         device | {"id": "smoke", "kind": "smoke", "field": "Smoke", "binary": True},
     ]
-    start_agent(any_broker, sensor=sensors)
+    start_agent(broker, sensor=sensors)
 
     fire = client.wait_event(type="zone", state="fire")
     # Had the historical alarm tripped it, the fire would have come while Temp was still 20.
