@@ -9,6 +9,7 @@ import time
 from plant import (
     Publisher,
     cameras,
+    children_cpu_seconds,
     cpu_seconds,
     memory_mb,
     mosquitto,
@@ -26,10 +27,10 @@ IDLE_S = 10
 def command_seconds(*arguments):
     times = []
     for _ in range(3):
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), children_cpu_seconds()
         subprocess.run([sys.executable, "-m", "edge_agent", *arguments], check=True, stdout=subprocess.DEVNULL)
-        times.append(time.perf_counter() - started)
-    return f"{sorted(times)[1]:.2f} s"
+        times.append((time.perf_counter() - started, children_cpu_seconds() - cpu))
+    return "{:.2f} s ({:.2f})".format(*sorted(times)[1])
 
 
 def case(folder, what, count, views, target=""):
@@ -41,13 +42,13 @@ def case(folder, what, count, views, target=""):
     ):
         started, pid = time.perf_counter(), agent.process.pid
         wait_until(lambda: client.messages)
-        ready = time.perf_counter() - started
+        ready = f"{time.perf_counter() - started:.2f} s ({cpu_seconds(pid):.2f})"
         Publisher(broker.port).stream(itertools.cycle(readings(scalars, 12_000)), 5000, 4)
         agent.wait_readings(20_000)
         before = settle(pid)
         time.sleep(IDLE_S)
         idle = (cpu_seconds(pid) - before) / IDLE_S
-        show(what, f"{ready:.2f} s / {idle:.2%} / {memory_mb(pid):.0f} MB", target)
+        show(what, f"{ready} / {idle:.2%} / {memory_mb(pid):.0f} MB", target)
         if views:
             broker.stop()
             time.sleep(5)  # for the agent's longest pause between attempts
@@ -61,7 +62,7 @@ def case(folder, what, count, views, target=""):
 
 
 def measure(folder, options):
-    print("\nStart to online / idle CPU / peak memory")
+    print("\nStart to online (its CPU time) / idle CPU / peak memory")
     case(folder, "6 sensors", 6, [])
     case(folder, "600 sensors", 600, [], "target 2 s / 1% / 100 MB")
     case(folder, "3,000 sensors", 3000, [])

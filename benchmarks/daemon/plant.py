@@ -5,6 +5,7 @@ import io
 import itertools
 import multiprocessing
 import random
+import resource
 import socket
 import struct
 import time
@@ -124,6 +125,10 @@ def cpu_seconds(pid):
     return time.clock_gettime(~pid << 3 | 2)  # Linux's clock id for another process
 
 
+def children_cpu_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def settle(pid):
     """Wait until the process has nothing to do, without asking it. Returns its CPU time."""
     before, quiet = cpu_seconds(pid), 0
@@ -142,4 +147,4 @@ def memory_mb(pid, field="VmHWM"):
 
 
 def show(what, value, target=""):
-    print(f"{what:<62} {value:>26}  {target}".rstrip(), flush=True)
+    print(f"{what:<62} {value:>32}  {target}".rstrip(), flush=True)

@@ -1,12 +1,11 @@
 """How fast `edge-agent replay` goes through a recording, start-up included."""
 
 import random
-import resource
 import subprocess
 import sys
 
 import tomli_w
-from plant import scalar_sensors, show
+from plant import children_cpu_seconds, scalar_sensors, show
 
 ROWS = 600_000
 
@@ -17,9 +16,9 @@ def case(folder, what, count):
     rows = (f"{n // count * 10},{sensors[n % count]['id']},{noise.gauss(1, 0.05):.3f}\n" for n in range(ROWS))
     (folder / "readings.csv").write_text("time,sensor,value\n" + "".join(rows))
     command = [sys.executable, "-m", "edge_agent", "replay", "-c", "site.toml", "readings.csv", "--json"]
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    before = children_cpu_seconds()
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    show(what, f"{ROWS / (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before):,.0f}", "target 50,000")
+    show(what, f"{ROWS / (children_cpu_seconds() - before):,.0f}", "target 50,000")
 
 
 def measure(folder, options):

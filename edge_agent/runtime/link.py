@@ -28,6 +28,7 @@ CONNECT_TIMEOUT_S = 3.0
 VERSION_PROBE_S = 1.0  # some 3.1.1 brokers never answer a CONNECT of version 5
 SUBSCRIBE_TIMEOUT_S = 30.0
 RETRY_S = (0.1, 0.25, 0.5, 1.0)
+ASK_AGAIN_S = 3.0
 STEADY_S = 5.0  # a shorter connection does not end the back-off
 SESSION_S = 3600
 TOPICS_PER_REQUEST = 200
@@ -67,6 +68,7 @@ class MqttLink:
         self._optional: set[str] = set()
         self._subscribed: dict[str, bool] = {}  # on this connection: was it granted?
         self._changed = asyncio.Event()
+        self._topics_are_new = False
         self._answers: dict[int, asyncio.Future[Any]] = {}
         broker_login(settings)
         broker_tls(settings)
@@ -89,7 +91,7 @@ class MqttLink:
     def set_topics(self, topics: Mapping[str, int]) -> None:
         """The filters for `on_messages`, each with the highest QoS wanted."""
         self._topics = dict(topics)
-        self._subscribed = {topic: True for topic, granted in self._subscribed.items() if granted}  # ask again
+        self._topics_are_new = True
         self._changed.set()
 
     def subscribe(self, topic: str, handler: Callable[[bytes, bool], None], *, optional: bool = False) -> None:
@@ -160,8 +162,13 @@ class MqttLink:
             with contextlib.suppress(OSError):
                 while not client.closed.done():
                     await self._update_subscriptions(client)
-                    self.on_subscribed()
-                    await self._changed.wait()
+                    if self._topics_are_new:
+                        self._topics_are_new = False
+                        self.on_subscribed()
+                    # A refusal can pass: an ACL is mended, or a cluster has elected its leader.
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(None if all(self._subscribed.values()) else ASK_AGAIN_S):
+                            await self._changed.wait()
             client.end("the broker did not answer a subscription")
             log.warning("lost %s: %s", address, await client.closed)
         finally:
@@ -246,7 +253,7 @@ class MqttLink:
         # Under 3.1.1 Mosquitto holds only 1,020 messages at QoS 1, and a whole socket buffer more at QoS 0.
         wanted = self._topics if client.protocol == paho.MQTTv5 else dict.fromkeys(self._topics, 0)
         wanted = wanted | dict.fromkeys(self._handlers, 1)
-        new = [(topic, qos) for topic, qos in wanted.items() if topic not in self._subscribed]
+        new = [(topic, qos) for topic, qos in wanted.items() if not self._subscribed.get(topic)]
         for start in range(0, len(new), TOPICS_PER_REQUEST):
             request = new[start : start + TOPICS_PER_REQUEST]
             _, mid = client.subscribe(request)
@@ -255,6 +262,7 @@ class MqttLink:
             answer = self._answers[mid] = asyncio.get_running_loop().create_future()
             for (topic, _), reason in zip(request, await _answer(client, answer, SUBSCRIBE_TIMEOUT_S), strict=False):
                 self._subscribed[topic] = not reason.is_failure
+                self._topics_are_new |= not reason.is_failure
         for topic in [topic for topic in self._subscribed if topic not in wanted]:
             client.unsubscribe(topic)
             del self._subscribed[topic]

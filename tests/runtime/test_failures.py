@@ -25,11 +25,14 @@ from edge_agent.simulation.frames import rgb_frame
 SMOKE = sensor("smoke", "smoke", binary=True)
 STATUS = "edge-agent/plant1/status"
 BROKER_WITH_A_FORBIDDEN_TOPIC = """
-import asyncio, sys
+import asyncio, os, sys
 from amqtt.broker import Broker
+from amqtt.plugins.base import BaseTopicPlugin
+class Acl(BaseTopicPlugin):
+    async def topic_filtering(self, *, session=None, topic=None, action=None):
+        return topic != "prohibited" or os.path.exists(sys.argv[2])
 async def main():
-    plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {}}
-    plugins["amqtt.plugins.topic_checking.TopicTabooPlugin"] = {}
+    plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {}, "__main__.Acl": {}}
     await Broker({"listeners": {"default": {"type": "tcp", "bind": sys.argv[1]}}, "plugins": plugins}).start()
     await asyncio.Future()
 asyncio.run(main())
@@ -114,9 +117,13 @@ def test_after_a_broker_restart_readings_resume_and_states_are_sent_again(broker
     assert not agent.metric("edge_agent_fault", component="broker")
 
 
-def test_a_refused_subscription_is_a_fault_and_the_other_sensors_work(start_agent, connect, cleanup):
+def test_a_refused_subscription_is_a_fault_until_it_is_granted_and_the_other_sensors_work(
+    start_agent, connect, cleanup, tmp_path
+):
     port = free_port()
-    broker = Broker([sys.executable, "-c", BROKER_WITH_A_FORBIDDEN_TOPIC, f"127.0.0.1:{port}"], port)
+    broker = Broker(
+        [sys.executable, "-c", BROKER_WITH_A_FORBIDDEN_TOPIC, f"127.0.0.1:{port}", tmp_path / "mended"], port
+    )
     client = connect(cleanup.enter_context(broker))
     sensors = [SMOKE, sensor("gas", "gas", topic="prohibited")]
     agent = start_agent(broker, mqtt={"protocol": "3.1.1"}, sensor=sensors, wait="/healthz")
@@ -124,6 +131,10 @@ def test_a_refused_subscription_is_a_fault_and_the_other_sensors_work(start_agen
     client.publish("plant/smoke", "ON")
     client.wait_event(state="fire")
     assert agent.get("/readyz")[0] == 503
+    (tmp_path / "mended").touch()
+    client.wait_event(component="subscription", health="ok")
+    client.publish("prohibited", 0)
+    agent.wait_readings(1, kind="gas")
 
 
 def test_with_a_broker_that_never_answers_metrics_watchdog_and_notifiers_run(start_agent, systemd, cleanup):
