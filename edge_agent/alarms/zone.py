@@ -18,6 +18,7 @@ MAX_EVIDENCE = 32
 # A warning outlasts its cause by three report periods, within these bounds, so that it does not chatter.
 MIN_HOLD_S, MAX_HOLD_S = 5.0, 60.0
 BELIEF_HYSTERESIS = 0.6
+FORGET_KIND_S = 600.0
 
 
 @dataclass
@@ -48,7 +49,7 @@ class ZoneAlarm(Saved):
         self.phase = Phase.IDLE
         self.incident: str | None = None
         self.told_cleared = self.told_shutdown = False
-        self.warned_kinds: list[str] = []
+        self.warned_kinds: dict[str, float | None] = {}  # how far into the warning each left it, if it has
         self.calm_at = NEVER  # when a warning or a fire whose cause is gone is said to be over
 
     @property
@@ -162,16 +163,27 @@ class ZoneAlarm(Saved):
         )
         if reason:
             self.calm_at = NEVER
-            # A standing warning, such as a stuck sensor's, must not hide that another kind has joined it.
-            kinds = {witness.kind for witness in self.alarmed if witness.condition.warns or witness.supports}
-            known = set(self.warned_kinds if warning else ())
-            if not warning or not kinds <= known:
-                self.warned_kinds = sorted(known | kinds)
+            if not warning:
+                self.warned_kinds = {}
+            if self._has_newcomer(now) or not warning:
                 self._enter(now, "warning", reason)
         elif not warning or self._has_been_calm(now):
             state: State = "normal" if self.watching else "blind"
             if state != self.state:
                 self._enter(now, state, "nothing is wrong" if self.watching else "no sensor is usable")
+
+    def _has_newcomer(self, now: float) -> bool:
+        """A standing warning, such as a stuck sensor's, must not hide that healthy sensors of a kind have joined it."""
+        kinds = {w.kind for w in self.alarmed if w.supports or (w.condition.trusted and w.condition.warns)}
+        age, known = now - self.since, self.warned_kinds
+        for kind, left in list(known.items()):
+            if left is not None and age - left > FORGET_KIND_S:
+                del known[kind]
+            elif left is None and kind not in kinds:
+                known[kind] = age
+        is_new = not kinds <= known.keys()
+        known.update(dict.fromkeys(kinds))
+        return is_new
 
     def _has_been_calm(self, now: float) -> bool:
         if self.calm_at == NEVER:

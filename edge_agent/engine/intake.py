@@ -111,6 +111,12 @@ class Intake:
             if due != monitor.armed:
                 continue  # an earlier deadline took its place
             monitor.armed, before = NEVER, monitor.condition
-            if monitor.wake(due) and monitor.refresh(due) is not before:
+            may_differ = monitor.wake(due)
+            if running := monitor.hold(due):
+                batch.running.extend(running)
+                batch.models.append(channel.model)
+                batch.rows.append((due, channel, monitor.value, monitor.refresh(due), PENDING))
+                self.counts[channel.sensor.kind, "scored"] -= 1  # the scorer counts it, and it is no reading
+            elif may_differ and monitor.refresh(due) is not before:
                 batch.rows.append((due, channel, monitor.value, monitor.condition, None))
-            self._arm(channel, due)
+            self._follow_up(due, channel, batch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, get_args
 
 from edge_agent.alarms.shelves import Shelf, Shelves
 from edge_agent.alarms.zone import Journal
@@ -10,6 +10,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.engine.parts import Channel, Zone
 from edge_agent.events import Evidence, SensorEvent, ZoneEvent
 from edge_agent.health.condition import Condition
+from edge_agent.readings import Flag, FlagName
 
 FORMAT = 1
 
@@ -27,6 +28,7 @@ def save_zone(zone: Zone, shelves: Shelves, journal: Journal, now: float) -> dic
         "sensors": {
             channel.sensor.id: {
                 "meaning": _meaning(channel.sensor),
+                "flag_sources": _flag_sources(channel.sensor),
                 "told": {name: getattr(channel.monitor.condition, name) for name in ("health", "fault", "suppressed")},
                 "monitor": channel.monitor.save(now),
                 "source": channel.source.save(now),
@@ -67,6 +69,9 @@ def load_channel(channel: Channel, state: dict[str, Any], journal: Journal, then
         return
     monitor.load(state["monitor"], then)
     channel.source.load(state["source"], then)
+    if state["flag_sources"] != _flag_sources(sensor):
+        for name in get_args(FlagName):  # or one that is no longer sent would stay raised for ever
+            monitor.flag(then + downtime, Flag(name, raised=False))
     if downtime:
         # A latched fire keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
         monitor.resume(then + downtime, downtime, keep_value=channel.alarm.incident is not None)
@@ -75,3 +80,8 @@ def load_channel(channel: Channel, state: dict[str, Any], journal: Journal, then
 def _meaning(sensor: Sensor) -> list[Any]:
     """If any of these changes, what was learned of the sensor's values no longer holds."""
     return [sensor.kind, sensor.binary, sensor.unit, sensor.baseline, sensor.level, sensor.active_low]
+
+
+def _flag_sources(sensor: Sensor) -> list[Any]:
+    signals = (sensor.availability, sensor.valid, sensor.warming, sensor.test, sensor.trouble, sensor.low_battery)
+    return [sensor.topic, *([[signal.topic, signal.field] for signal in places] for places in signals)]

@@ -7,13 +7,14 @@ from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
-from edge_agent.health.monitor import REPEAT_STREAK, SHARE_WINDOW_S, STRIKES, Group, Monitor
+from edge_agent.health.monitor import OFTEN, REPEAT_STREAK, STRIKES, Group, Monitor
 from edge_agent.health.signal import DRIFT_PER_S, MAX_CREEP, Signal
-from edge_agent.saved import LONG_AGO, Saved
+from edge_agent.saved import LONG_AGO, NEVER, Saved
 
 # A rise starts at a level that the sensor's own noise does not reach.
 MIN_RISE, NOISE_WIDTHS, MAX_RISE = 0.1, 5.0, 0.8
 CLIMB = 0.05
+HOLD_S = 60.0  # a raised value that is reported only on change is scored again this often, so that it can age
 
 STEP = 0.5
 STUCK_REPEATS, STUCK_S, STUCK_SLOW_S = 3, 20.0, 120.0  # after a step
@@ -26,6 +27,8 @@ RARE = 0.4  # spikes and noise pass the level in fewer of an episode's readings 
 DUTY_GAIN, SUSTAINED = 1 / 16, 0.55
 
 DRIFT_OVER, SURGE = 0.4, 0.5
+# Baselines that creep up within hours of each other show a hot day or a very slow fire, and not ageing.
+CREEP_TOGETHER_S, CREEP_EXCUSED_S = 3 * 3600.0, 12 * 3600.0
 STEEP_HEAT = 0.2  # above the two-minute average: 7 °C for the usual levels
 MILD_HEAT = 0.6
 
@@ -37,14 +40,14 @@ class History(Saved):
         "count", "repeats", "longest_run", "stepped", "moves", "range_strikes",
         "peak", "spikes", "spike_count", "excursion", "duty",
     )  # fmt: skip
-    TIMES = ("changed", "rose")
+    TIMES = ("changed", "rose", "crept")
     __slots__ = (*KEPT, *TIMES)
 
     def __init__(self) -> None:
         self.count = self.repeats = self.longest_run = self.moves = self.spike_count = self.excursion = 0
         self.stepped = False  # the present value was reached in one step from rest
         self.range_strikes = self.peak = self.spikes = self.duty = 0.0
-        self.changed = self.rose = LONG_AGO
+        self.changed = self.rose = self.crept = LONG_AGO
 
 
 class AnalogMonitor(Monitor):
@@ -90,6 +93,17 @@ class AnalogMonitor(Monitor):
             self._examine(now, value, before, beyond, cached)
         return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual
 
+    def due(self, now: float) -> float:
+        return min(super().due(now), max(self._hold_at, now))
+
+    def hold(self, now: float) -> tuple[float, ...] | None:
+        if now < self._hold_at or self.value is None:
+            return None
+        signal, before = self.signal, self.signal.level
+        signal.update(now, self.value)
+        self._follow_rise(now, before)
+        return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual
+
     def save(self, now: float) -> dict[str, Any]:
         return super().save(now) | {"signal": self.signal.save(now), "history": self.history.save(now)}
 
@@ -97,6 +111,21 @@ class AnalogMonitor(Monitor):
         super().load(state, then)
         self.signal.load(state["signal"], then)
         self.history.load(state["history"], then)
+        if self.history.crept > LONG_AGO:
+            self.group.creeping[self] = self.history.crept
+
+    @property
+    def _hold_at(self) -> float:
+        return self.signal.time + HOLD_S if self.period is None and self.risen and not self.exceedance.past else NEVER
+
+    @property
+    def _rise(self) -> float:
+        return min(max(MIN_RISE, NOISE_WIDTHS * self.signal.usual), MAX_RISE)
+
+    @property
+    def _stays_past(self) -> bool:
+        """For longer, or more often, than spikes and noise do."""
+        return self.exceedance.past and (self.exceedance.streak >= REPEAT_STREAK or self.history.duty > OFTEN)
 
     def _discard(self, now: float, value: float, beyond: bool) -> None:
         """A value from warming up, or one beyond the range on the side that no fire could cause."""
@@ -110,20 +139,29 @@ class AnalogMonitor(Monitor):
         self.refresh(now)
 
     def _examine(self, now: float, value: float, before: float, beyond: bool, cached: bool) -> None:
-        signal, history = self.signal, self.history
-        level = signal.level
-        rise = min(max(MIN_RISE, NOISE_WIDTHS * signal.usual), MAX_RISE)
+        history, level, rise = self.history, self.signal.level, self._rise
         if not self.has_value:
             before = 0.0
-        was_climbing = before >= rise and (not self.risen or now - self.climbed <= SHARE_WINDOW_S)
+        was_climbing = before >= rise and (not self.risen or now - self.climbed <= self.share_window)
         if not history.repeats:
             history.stepped = level - before >= STEP and level >= rise and not was_climbing
+            self.shared &= not history.stepped  # an earlier rise's partner does not vouch for this one
         self._accept(now, value, level >= 1, cached)
-
         self._judge_range(value, beyond, was_climbing)
+        self._follow_rise(now, before)
+        self._judge_stuck(now)
+        self._judge_scatter()
+        self.refresh(now)
+        if history.range_strikes:
+            self.settled = False
+
+    def _follow_rise(self, now: float, before: float) -> None:
+        signal, history, level, rise = self.signal, self.history, self.signal.level, self._rise
         if level >= 1 or (level >= rise and before >= rise):
-            has_stayed = self.exceedance.streak == REPEAT_STREAK and not self.faults.keys().isdisjoint(SCATTER)
-            if level > history.peak + CLIMB or has_stayed or not self.risen:
+            has_stayed = self._stays_past and not SCATTER.isdisjoint(self.faults)
+            # After a gap, a broken sensor's same old value is no new rise.
+            is_new = not self.risen and not (history.repeats and self.faults)
+            if is_new or has_stayed or (self.risen and level > history.peak + CLIMB):
                 history.peak, history.rose = level, history.rose if self.risen else now
                 self._climb(now)
         elif level < rise / 2 or (level < rise and signal.fast < rise / 2):
@@ -132,13 +170,7 @@ class AnalogMonitor(Monitor):
         is_ambient = not self.risen or history.peak * (1 - signal.creep) < DRIFT_PER_S * (now - history.rose)
         is_ambient &= level < 1
         signal.frozen = not is_ambient or "noise" in self.faults
-
-        self._judge_stuck(now)
-        self._judge_scatter()
-        self._judge_drift(is_ambient)
-        self.refresh(now)
-        if history.range_strikes:
-            self.settled = False
+        self._judge_drift(now, is_ambient)
 
     def _judge_range(self, value: float, beyond: bool, was_climbing: bool) -> None:
         history = self.history
@@ -157,7 +189,7 @@ class AnalogMonitor(Monitor):
     def _judge_stuck(self, now: float) -> None:
         history = self.history
         if "stuck" in self.faults:
-            history.moves += history.moves > 0 or not history.repeats
+            history.moves += not history.repeats or (history.moves > 0 and not self.exceedance.past)
             # One that was merely flat and now climbs is alive, and there is no time to wait.
             if history.moves >= STRIKES or (history.moves and self.climbed == now and not self.exceedance.streak > 1):
                 del self.faults["stuck"]
@@ -204,14 +236,25 @@ class AnalogMonitor(Monitor):
         if not self.faults and not exceedance.readings:
             self.has_warned = False
 
-    def _judge_drift(self, is_ambient: bool) -> None:
+    def _judge_drift(self, now: float, is_ambient: bool) -> None:
         """The baseline follows only slow change, so one that has crept to its limit has drifted."""
-        signal = self.signal
-        surging = signal.medium - signal.slow > SURGE
-        if signal.creep >= MAX_CREEP and is_ambient:
-            self.faults.setdefault("drift", "the clean-air value has crept half way to the alarm level")
-        elif signal.creep < DRIFT_OVER or surging:
+        signal, history, creeping, creep = self.signal, self.history, self.group.creeping, self.signal.creep
+        if creep >= MAX_CREEP / 2:
+            history.crept = creeping.setdefault(self, now)
+        elif creeping.pop(self, None) is not None:
+            history.crept = LONG_AGO
+        if creep >= MAX_CREEP and is_ambient:
+            if not self._creeps_in_company(now):
+                self.faults.setdefault("drift", "the clean-air value has crept half way to the alarm level")
+        elif creep < DRIFT_OVER or signal.medium - signal.slow > SURGE:
             self.faults.pop("drift", None)
+
+    def _creeps_in_company(self, now: float) -> bool:
+        crept = self.history.crept
+        return now - crept < CREEP_EXCUSED_S and any(
+            other is not self and abs(time - crept) < CREEP_TOGETHER_S and not other.faults
+            for other, time in self.group.creeping.items()
+        )
 
     def _can_vouch(self, now: float) -> bool:
         """What was taken for a fault can still turn out to be the start of a fire."""
@@ -221,9 +264,9 @@ class AnalogMonitor(Monitor):
         elif faults <= {"stuck", "out_of_range"}:
             excusable = self.history.stepped or exceedance.past
         elif faults <= SCATTER:
-            excusable = exceedance.past and exceedance.streak >= REPEAT_STREAK
+            excusable = self._stays_past
         else:
-            excusable = faults == {"drift"} and self.signal.fast - self.signal.slow > SURGE
+            excusable = faults == {"drift"} and self.signal.fast - self.signal.slow > SURGE / 2
         return excusable and self._is_heeded(now)
 
     def _is_steep(self) -> bool:

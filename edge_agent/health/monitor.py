@@ -28,18 +28,21 @@ TEST_LIMIT_S = 120.0  # bridges cache the test flag, so it cannot be believed fo
 TEST_END_S = 2.0
 WARMING_LIMIT_S = 1800.0
 REPLAY_GUARD_S = 86400.0  # after a reset, a cached alarm is taken for the old one for this long
-SHARE_WINDOW_S = 300.0
+SHARE_WINDOW_S, SHARE_PERIODS = 300.0, 2.5
+BOTH_PAST_WINDOW_S = 900.0  # two sensors seldom break at once, and both on the alarm side
+WARN_AGAIN_S = 3600.0
 REPEAT_STREAK, OFTEN = 4, 0.3  # readings in a row that start a repeat warning, and the share that keeps it up
 
 
 class Group:
     """A zone's sensors, as far as health is concerned: a rise that two of them share is no fault."""
 
-    __slots__ = ("acquitted", "risen", "size")
+    __slots__ = ("acquitted", "creeping", "risen", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.risen: dict[Monitor, None] = {}  # an ordered set
+        self.creeping: dict[Monitor, float] = {}  # when each baseline was half way to its limit
         self.acquitted: list[Monitor] = []  # their condition changed through another's reading
 
 
@@ -55,12 +58,13 @@ class Monitor(Saved):
     )  # fmt: skip
     __slots__ = (
         *KEPT, *TIMES, "armed", "condition", "exceedance", "group", "inhibited", "period",
-        "reliability", "sensor", "settled", "silence_limit",
+        "reliability", "sensor", "settled", "share_window", "silence_limit",
     )  # fmt: skip
 
     def __init__(self, sensor: Sensor, fusion: Fusion, group: Group, now: float) -> None:
         self.sensor, self.group = sensor, group
         self.period, self.silence_limit = sensor.report_seconds, sensor.silence_limit
+        self.share_window = max(SHARE_WINDOW_S, SHARE_PERIODS * (self.period or 0))
         self.exceedance = Exceedance(self.period)
         self.reliability = Reliability(sensor.cwf, fusion)
         self.condition = Condition()
@@ -155,6 +159,10 @@ class Monitor(Saved):
         self.exceedance.recheck(now)
         return not self.settled
 
+    def hold(self, now: float) -> tuple[float, ...] | None:
+        """Running values, if it is time to score a held value again."""
+        return None
+
     def note_reset(self, now: float) -> None:
         self.guarded_until = now + REPLAY_GUARD_S
 
@@ -242,6 +250,7 @@ class Monitor(Saved):
             if cached:
                 self.guarded_until = LONG_AGO
         elif not self.exceedance.past:
+            self.has_warned &= now - self.exceedance.last_past < WARN_AGAIN_S
             self.seen_rising, self.seen_below = self.seen_below and not cached, False
         # A repeat of what was said live is no news, and does not make it less believable.
         if not (cached and past and self.exceedance.past):
@@ -257,7 +266,9 @@ class Monitor(Saved):
         if not self._can_vouch(now):
             return
         for other in self.group.risen:
-            if other is not self and now - other.climbed <= SHARE_WINDOW_S and other._can_vouch(now):
+            both_past = self.exceedance.past and other.exceedance.past
+            window = max(self.share_window, other.share_window, BOTH_PAST_WINDOW_S * both_past)
+            if other is not self and now - other.climbed <= window and other._can_vouch(now):
                 self.shared = other.shared = True
                 if other.faults:
                     other.faults.clear()
@@ -284,7 +295,7 @@ class Monitor(Saved):
         return False
 
     def _is_warming(self, now: float) -> bool:
-        return self.warming_since <= now or now < self.warm_until
+        return self.warming_since <= now < self.warming_since + WARMING_LIMIT_S or now < self.warm_until
 
     def _lose_value(self) -> None:
         self.has_value = self.seen_below = self.seen_rising = self.warning = False

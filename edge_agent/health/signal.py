@@ -18,6 +18,7 @@ DRIFT_PER_S = 0.25 / 3600  # the baseline follows nothing faster, so it cannot a
 MAX_CREEP = 0.5  # of the way to the alarm level
 MAX_SAG = 0.2  # below a configured baseline, so that a return to it after a dropout is not much of a rise
 FIRST_READINGS = 5
+NEAREST_CLEAN = 0.03  # of the alarm level: with no unit to go by, a start nearer than this is taken for a fire
 
 
 class Signal(Saved):
@@ -81,17 +82,21 @@ class Signal(Saved):
         self.time = LONG_AGO
 
     def _start_baseline(self, first: list[float], value: float) -> None:
-        """Start from the median of the first readings, but stay well short of the alarm level: they may be a fire."""
+        """Start from the median of the first readings, unless they cannot be clean air."""
+        self.forget()
+        if value < -self.alarm_at < 0 and not self.sensor.unit_levels:
+            return  # a device's way to say that it has no reading yet
         first.append(value)
-        sign, known = self.direction, self.sensor.unit_levels
-        start = median(first)
-        if known and sign > 0 and known.clean < self.alarm_at:
+        sign, known, start = self.direction, self.sensor.unit_levels, median(first)
+        # ppm of a gas with its own alarm level may be anything: carbon dioxide is far from 0 in clean air.
+        is_other_gas = self.sensor.kind == "gas" and self.sensor.alarm_at is not None
+        if known and sign > 0 and known.clean < self.alarm_at and not is_other_gas:
             share = 0.5 if self.sensor.kind == "heat" else 0.15  # rooms differ in temperature; clean air does not
             self.baseline = min(start, known.clean + share * (self.alarm_at - known.clean))
             self.anchor = max(self.baseline, known.clean)
         else:
-            nearest = self.alarm_at - sign * (abs(self.alarm_at) / 4 or 1.0)
-            self.baseline = self.anchor = sign * min(sign * start, sign * nearest)
-        self.forget()
+            size = abs(self.alarm_at) or 1.0
+            is_clean = sign * (self.alarm_at - start) >= NEAREST_CLEAN * size
+            self.baseline = self.anchor = start if is_clean else self.alarm_at - sign * size / 4
         if len(first) >= FIRST_READINGS:
             self.first = None

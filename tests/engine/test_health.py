@@ -46,7 +46,7 @@ def test_a_sensor_that_always_says_the_same_is_not_stuck():
 
 
 def test_a_faulty_sensor_never_confirms_a_fire():
-    room = Room().run(600).run(900, {"heat": 2}, exact=["heat"])
+    room = Room().run(600).run(1200, {"heat": 2}, exact=["heat"])
     assert "fire" not in room.run(60, {"heat": 2, "smoke": 1.2}, exact=["heat"]).states
 
 
@@ -155,3 +155,51 @@ def test_configured_factors_set_a_faulty_sensors_weight():
     factors = dict.fromkeys(["history", "calibration", "noise", "performance"], 1) | {"environment": 0}
     room = Room(analog("smoke", cwf=factors, supply_min=3), fusion={"cwf": {"environment": 4}})
     assert room.run(10).say("smoke", Supply(2)).status("smoke").weight == 0.25
+
+
+def test_a_very_slow_rise_that_two_sensors_share_is_a_fire_and_not_drift():
+    slow = ramp(1.2, 6 * HOUR)
+    room = Room("smoke", "gas").run(5 * HOUR + 60, {"smoke": slow, "gas": slow}, step=20)
+    assert (room.state, room.faults()) == ("fire", [])
+
+
+def test_two_sensors_pinned_minutes_apart_are_a_fire():
+    room = Room().run(600).run(600, {"smoke": 3}, exact=["smoke"])
+    assert room.run(5, {"smoke": 3, "heat": 3}, exact=["smoke", "heat"]).state == "fire"
+
+
+def test_saturation_after_a_rise_stays_evidence_at_a_slow_report_rate():
+    room = Room(analog("smoke", period=300, range=[-1, 2]), analog("gas", period=300)).run(3010, step=301)
+    for level in (0.3, 0.7, 5, 5):
+        room.run(301, {"smoke": level}, step=301)
+    assert (room.state, room.faults()) == ("fire", [])
+
+
+def test_a_flame_that_flickers_from_its_start_confirms_smoke():
+    courses = {"flame": lambda t: min(t / 100, 1.6) * (int(t) % 2), "smoke": ramp(2, 300)}
+    assert Room("flame", "smoke").run(600).run(155, courses, step=1).state == "fire"
+
+
+def test_a_stuck_sensor_stays_stuck_through_one_twitch_and_through_a_gap():
+    room = Room().run(600).run(HOUR, {"smoke": 1.5}, exact=["smoke"]).run(600, {"smoke": 1.501}, exact=["smoke"])
+    room.run(40, {"smoke": None, "heat": ramp(0.15, 30)}).run(60, {"smoke": 1.501, "heat": 0.15}, exact=["smoke"])
+    assert (room.status("smoke").reason, room.state) == ("stuck", "warning")
+
+
+def test_a_shared_warming_does_not_vouch_for_a_break_long_after():
+    room = Room(analog("heat", range=[-2, 30]), "heat-2").run(900, dict.fromkeys(["heat", "heat-2"], ramp(0.25, 900)))
+    room.run(1200, {"heat": 0.25, "heat-2": 0.25}).run(600, {"heat": 99, "heat-2": 0.25})
+    assert (room.status("heat").reason, room.state) == ("out_of_range", "warning")
+
+
+def test_a_faulty_sensor_warns_at_once_again_after_an_hour():
+    room = Room(analog("smoke", supply_min=3), "gas").say("smoke", Supply(2), 1.5).run(2 * HOUR)
+    assert room.say("smoke", 1.5).states == ["warning", "normal", "warning"]
+
+
+def test_a_held_analogue_value_ages_like_a_repeated_one():
+    room = (
+        Room(analog("smoke", period="on_change"), "gas").say("smoke", 0.0).run(60).say("smoke", 0.3).say("smoke", 0.4)
+    )
+    assert room.run(6 * HOUR, {"smoke": None}, step=20).states == ["warning", "normal"]
+    assert room.engine.counts["smoke", "scored"] == 15

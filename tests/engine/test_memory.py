@@ -2,7 +2,7 @@ import pytest
 from support.rooms import Room, analog, binary, ramp, scalar_models
 
 from edge_agent.errors import InputError
-from edge_agent.readings import Cached
+from edge_agent.readings import Cached, Flag
 
 
 def restarted(room, *sensors, downtime=30.0):
@@ -63,3 +63,9 @@ def test_a_swapped_model_scores_the_next_reading():
     assert room.status("smoke").p_fire > 0.8
     room.engine.swap_models(scalar_models() | {"smoke": scalar_models()["flame"]})
     assert room.run(60, {"smoke": 0.35}).status("smoke").p_fire < 0.3
+
+
+def test_a_flag_does_not_outlive_the_key_that_raised_it():
+    room = Room(analog("gas", warming="preheat")).say("gas", Flag("warming", True))
+    assert restarted(room, analog("gas", warming="preheat")).status("gas").health == "warming"
+    assert restarted(room, "gas").say("gas", 2.0).state == "warning"

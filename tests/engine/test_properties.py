@@ -22,6 +22,7 @@ SENSORS = [
     binary("flame"),
     camera("rgb"),
     analog("smoke-b", zone="other"),
+    analog("gas-b", zone="other", period="on_change"),
     binary("heat-b", zone="other", max_silence=200),
 ]
 SITE = parse_site({"site": "test", "sensor": SENSORS})

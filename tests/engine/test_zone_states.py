@@ -173,3 +173,14 @@ def test_a_very_slow_smouldering_fire_is_not_absorbed_by_the_baseline():
     slow = ramp(1, 2 * 3600)
     room = Room().run(600).run(5400, {"smoke": slow, "gas": slow})
     assert (room.state, room.faults()) == ("fire", [])
+
+
+@pytest.mark.parametrize("first", [330, -9999])
+def test_raw_counts_near_their_alarm_level_are_clean_air(first):
+    room = Room(*(analog(kind, baseline=None, alarm_at=400) for kind in ("smoke", "gas")))
+    assert room.run(15, {"smoke": first, "gas": first}).run(3600, {"smoke": 330, "gas": 330}).states == []
+
+
+def test_a_stuck_sensors_warning_does_not_hide_a_leak_at_its_neighbour():
+    room = Room("gas", "gas-2").run(600).run(3600, {"gas": 1.5}, exact=["gas"])
+    assert room.run(300, {"gas": 1.5, "gas-2": ramp(3, 200)}, exact=["gas"]).states == ["warning", "warning"]
