@@ -1,6 +1,6 @@
 """What the engine gives out. An event is sent on a change, never per reading."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
@@ -39,9 +39,13 @@ class Event:
     type: str
     t: float  # on the engine's clock
 
+    def fields(self) -> dict[str, Any]:
+        """`dataclasses.asdict` would be a quarter of the time from a reading to its alert."""
+        return dict(vars(self))
+
     def payload(self, site: str, epoch: float) -> Payload:
         """The published form, given the event's time in seconds since 1970."""
-        fields = asdict(self)
+        fields = self.fields()
         del fields["t"]
         return {"id": self.id, "type": self.type, "time": iso_time(epoch), "site": site} | fields
 
@@ -71,6 +75,9 @@ class ZoneEvent(Event):
     incident: str | None
     reason: str
     evidence: list[Evidence]  # strongest first
+
+    def fields(self) -> dict[str, Any]:
+        return vars(self) | {"evidence": [dict(vars(item)) for item in self.evidence]}
 
 
 @dataclass(frozen=True, kw_only=True)

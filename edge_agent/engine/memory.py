@@ -18,7 +18,7 @@ FORMAT = 1
 def save_zone(zone: Zone, shelves: Shelves, journal: Journal, now: float) -> dict[str, Any]:
     def latest(key: tuple[str, str]) -> dict[str, Any] | None:
         event = journal.latest.get(key)
-        return asdict(event) | {"t": event.t - now} if event else None
+        return event.fields() | {"t": event.t - now} if event else None
 
     name = zone.alarm.name
     return {
