@@ -14,7 +14,6 @@ from plant import (
     background,
     cameras,
     full_hd_frames,
-    mosquitto,
     packet,
     readings,
     running_agent,
@@ -22,7 +21,7 @@ from plant import (
     show,
 )
 from support.agents import sensor
-from support.brokers import Client
+from support.brokers import Broker, Client
 
 PROBES = 300
 RATE = 1000
@@ -75,7 +74,7 @@ def case(folder, what, target, sensors=600, overload=False, disturb=None, pause=
     scalars, views = scalar_sensors(sensors), cameras(CAMERAS, "rgb") if overload else []
     probes = [sensor(f"probe{n}", "smoke", f"probe{n}", binary=True) for n in range(PROBES)]
     with contextlib.ExitStack() as stack:
-        broker = stack.enter_context(mosquitto(folder))
+        broker = stack.enter_context(Broker.mosquitto(folder, "allow_anonymous true\nset_tcp_nodelay true"))
         agent = stack.enter_context(running_agent(folder, broker, scalars + probes + views))
         stack.enter_context(background(broker.port, readings(scalars, 12_000), RATE))
         if overload:

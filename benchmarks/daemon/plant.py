@@ -84,7 +84,7 @@ class Publisher:
         """Send from the iterator `packets` at an even rate. Returns how many."""
         started, sent = time.monotonic(), 0
         while sent < (total := int(rate * seconds)):
-            due = min(int((time.monotonic() - started) * rate) + 1, total, sent + 5000)
+            due = min(int((time.monotonic() - started) * rate) + 1, total, sent + max(1, int(rate / 20)))
             self.send(itertools.islice(packets, due - sent))
             sent = due
             time.sleep(max(0.0005, started + sent / rate - time.monotonic()))

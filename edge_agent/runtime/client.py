@@ -47,6 +47,7 @@ class BufferedClient(paho.Client):
         self._event_loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[str] = self._event_loop.create_future()
         self.replaying = False  # messages count as retained: the broker kept them while we were away
+        self.address, self.read_ahead = address, READ_AHEAD_BYTES
         self.acknowledging = True
         self.on_puback: Callable[[int, ReasonCode], None] = lambda mid, reason: None
         self.backlog: deque[tuple[float, bytes]] = deque()  # what has been read and not parsed, with its arrival
@@ -148,7 +149,7 @@ class BufferedClient(paho.Client):
         assert self._raw
         now = self._clock()
         try:
-            while self.backlog_bytes < READ_AHEAD_BYTES:
+            while self.backlog_bytes < self.read_ahead:
                 if not (data := paho.Client._sock_recv(self, CHUNK_BYTES)):
                     return self.end("the broker closed the connection")
                 self.backlog_bytes += len(data)

@@ -26,7 +26,6 @@ from edge_agent.readings import Reading
 from edge_agent.runtime import integrations
 from edge_agent.runtime.broker import embedded_broker
 from edge_agent.runtime.clock import TICK_S, Clock
-from edge_agent.runtime.link import MqttLink
 from edge_agent.runtime.listener import Listener
 from edge_agent.runtime.memory import settle_memory
 from edge_agent.runtime.metrics import AgentMetrics, Stages
@@ -34,6 +33,7 @@ from edge_agent.runtime.pipeline import Pipeline, new_engine
 from edge_agent.runtime.preflight import check_reloadable, client_id
 from edge_agent.runtime.retained import RetainedTopics, status_topic
 from edge_agent.runtime.service import Host, Service
+from edge_agent.runtime.split_link import SplitLink
 from edge_agent.runtime.systemd import Notifier
 from edge_agent.runtime.threads import in_thread
 
@@ -60,7 +60,7 @@ class Daemon:
         self._unannounced: deque[Sequence[Payload]] = deque()
         self._announcing = True  # events wait until every service has started
         self._stepping = False
-        self.link = MqttLink(
+        self.link = SplitLink(
             site.mqtt,
             self._take_messages,
             client_id=client_id(site),

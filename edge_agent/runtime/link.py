@@ -16,7 +16,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.config.runtime import Address, Mqtt
 from edge_agent.errors import InputError, RunError
-from edge_agent.runtime.client import BufferedClient, Message
+from edge_agent.runtime.client import READ_AHEAD_BYTES, BufferedClient, Message
 from edge_agent.runtime.credentials import broker_login, broker_tls
 from edge_agent.runtime.threads import in_thread
 
@@ -60,6 +60,7 @@ class MqttLink:
         self.on_fault: Callable[[str, str | None], None] = lambda component, fault: None
         self.connected = False
         self.connections = 0
+        self.keeps_session, self.read_ahead = client_id is not None, READ_AHEAD_BYTES
         self._settings, self._on_messages, self._client_id = settings, on_messages, client_id
         self._will, self._clock = will, clock
         self._client: BufferedClient | None = None
@@ -155,7 +156,8 @@ class MqttLink:
             await self._update_subscriptions(client)
             self.connected = True
             self.connections += 1
-            log.info("connected to %s with MQTT %s", address, "5" if client.protocol == paho.MQTTv5 else "3.1.1")
+            version = "5" if client.protocol == paho.MQTTv5 else "3.1.1"
+            log.info("connected to %s with MQTT %s as %s", address, version, self._client_id or "a guest")
             self.on_fault("broker", None)
             self.on_connection(True)
             client.closed.add_done_callback(lambda _: self._changed.set())
@@ -187,6 +189,7 @@ class MqttLink:
         # A client per connection, so that nothing unacknowledged is ever sent again behind our back.
         client_id = self._client_id or f"edge-agent-{secrets.token_hex(6)}"
         client = BufferedClient(address, client_id, protocol, self._clock, self._dispatch)
+        client.read_ahead = self.read_ahead
         await in_thread(lambda: self._open(client, address))
         self._client = client
         accepted: asyncio.Future[ReasonCode] = asyncio.get_running_loop().create_future()
@@ -219,8 +222,8 @@ class MqttLink:
         if client.protocol == paho.MQTTv5:
             properties: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.ReceiveMaximum = 65535
-            properties.SessionExpiryInterval = SESSION_S if self._client_id else 0
-            options = {"clean_start": not self._client_id, "properties": properties}
+            properties.SessionExpiryInterval = SESSION_S if self.keeps_session else 0
+            options = {"clean_start": not self.keeps_session, "properties": properties}
         try:
             client.connect(address.host, address.port, settings.keepalive, **options)
         except ValueError as error:

@@ -18,8 +18,8 @@ from edge_agent.readings import Flag, FrameScore, Invalid, Reading
 from edge_agent.runtime.client import Message
 from edge_agent.runtime.clock import Clock
 from edge_agent.runtime.frames import FrameQueue
-from edge_agent.runtime.link import MqttLink
 from edge_agent.runtime.metrics import Stages
+from edge_agent.runtime.split_link import SplitLink
 
 if TYPE_CHECKING:
     from edge_agent.vision.camera import Camera
@@ -43,7 +43,7 @@ class Pipeline:
         site: Site,
         models: Models,
         clock: Clock,
-        link: MqttLink,
+        link: SplitLink,
         stages: Stages,
         on_step: Callable[[Sequence[Reading], list[Event]], None],
         on_frame: Callable[[str, bytes, float], None],
@@ -160,7 +160,9 @@ class Pipeline:
         self._kinds |= {sensor.id: sensor.kind for sensor in site.sensor if sensor.is_camera}
         self._update_cameras()
         frames_only = {s.topic for s in site.sensor if s.is_camera} - {s.topic for s in site.sensor if not s.is_camera}
-        self._link.set_topics({topic: 0 if topic in frames_only else 1 for topic in self.router.topics})
+        topics = self.router.topics
+        frames = frames_only & {topic for topic in topics if "+" not in topic and "#" not in topic}
+        self._link.split_topics([topic for topic in topics if topic not in frames], frames)
 
     def _update_cameras(self) -> None:
         old, models = self.cameras, self.engine.models

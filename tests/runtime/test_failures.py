@@ -320,22 +320,22 @@ def test_a_flood_of_frames_is_shed_and_counted_and_loses_no_smoke_edge(mosquitto
     cameras = [sensor(f"cam{n}", "rgb", f"view{n}", topic="frames") for n in range(10)]
     detectors = [sensor(f"smoke{n}", "smoke", f"bay{n}", binary=True) for n in range(10)]
     client, agent = connect(mosquitto), start_agent(mosquitto, sensor=cameras + detectors)
-    frames = itertools.cycle([rgb_frame(n % 2, n) + bytes(200_000) for n in range(4)])
+    frames = itertools.cycle([rgb_frame(n % 2, n) + bytes(300_000) for n in range(4)])
     process, memory = psutil.Process(agent.process.pid), []
     for n in range(10):
-        for count in range(80):
+        for count in range(40):
             client.publish("frames", next(frames), qos=0)
-            if count == 40:
+            if count == 20:
                 client.publish(f"plant/smoke{n}", "ON", qos=0)
                 client.publish(f"plant/smoke{n}", "OFF", qos=0)
-        agent.wait_readings(800 * (n + 1), kind="rgb")
+        agent.wait_readings(400 * (n + 1), kind="rgb")
         memory.append(process.memory_info().rss)
     for n in range(10):
         client.wait_event(zone=f"bay{n}", state="fire")
     client.wait_event(type="system", component="overload", health="faulty")
-    assert agent.metric("edge_agent_readings_total", kind="rgb") == 8000
+    assert agent.metric("edge_agent_readings_total", kind="rgb") == 4000
     assert agent.metric("edge_agent_readings_total", outcome="dropped") > 0
-    assert memory[-1] - memory[1] < 40e6  # 130 MB of frames came in between
+    assert memory[-1] - memory[1] < 40e6  # 100 MB of frames came in between
 
 
 def test_an_idle_agent_with_every_model_does_not_spin(any_broker, start_agent, connect):

@@ -7,12 +7,13 @@ import trustme
 from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from support.brokers import TIMEOUT, free_port
+from support.brokers import TIMEOUT, Broker, free_port
 
 from edge_agent.config.runtime import Mqtt
 from edge_agent.errors import RunError
 from edge_agent.runtime.client import MAX_PACKET_BYTES
 from edge_agent.runtime.link import MqttLink, listening
+from edge_agent.runtime.split_link import SplitLink
 
 
 async def until(condition):
@@ -123,6 +124,45 @@ async def test_a_broker_that_hangs_is_left_and_a_message_to_it_fails_for_good(st
         await link.deliver("t", b"later")
         await until(lambda: watcher.messages)
     assert watcher.payloads("t") == [b"later"]
+
+
+def split_link(broker, inbox):
+    link = SplitLink(Mqtt(url=broker.url, username="agent"), inbox, client_id="agent")
+    link.split_topics(["smoke"], ["frames"])
+    return link
+
+
+async def test_a_reading_overtakes_more_frames_than_the_broker_can_queue(start_mosquitto, connect):
+    broker, inbox = start_mosquitto("allow_anonymous true\nmax_queued_messages 20"), Inbox()
+    publisher = connect(broker)
+    async with running(split_link(broker, inbox)):
+        # The loop stands still meanwhile, so the frames fill the socket and the queue behind it.
+        for _ in range(100):
+            publisher.publish("frames", bytes(300_000))
+        publisher.publish("smoke", b"ON", qos=0)
+        publisher.publish("other", b"")
+        await until(lambda: ("smoke", b"ON", False) in inbox and len(inbox) > 20)
+    assert inbox.index(("smoke", b"ON", False)) < 10
+
+
+@pytest.mark.parametrize("limit", ["use_username_as_clientid true", "max_connections 1", ""])
+async def test_frames_arrive_once_on_the_first_connection_if_the_second_fails(start_mosquitto, connect, limit):
+    port, inbox = free_port(), Inbox()
+    broker = start_mosquitto(f"allow_anonymous true\n{limit}\nlistener {port} 127.0.0.1")
+    publisher = connect(Broker(None, port))
+    async with running(split_link(broker, inbox)) as link:
+        publisher.publish("frames", b"kept", retain=True)
+        await until(lambda: inbox)
+        if not limit:
+            twin = paho.Client(paho.CallbackAPIVersion.VERSION2, "agent-frames")
+            twin.connect("127.0.0.1", port)
+            await until(lambda: ("frames", b"kept", True) in inbox)
+        inbox.clear()
+        publisher.publish("frames", b"frame")
+        publisher.publish("smoke", b"ON")
+        await until(lambda: ("smoke", b"ON", False) in inbox)
+        assert [payload for _, payload, _ in inbox] == [b"frame", b"ON"]
+        assert link.connections == 1
 
 
 async def test_a_message_that_the_broker_refuses_is_not_called_delivered(start_mosquitto, tmp_path):
