@@ -16,7 +16,6 @@ from edge_agent.hub.database import Database, agents, updates, upsert
 
 # How many updates of each shelf are kept for a site. Samples have their own, so they never push out an outcome.
 KEPT = {"fire": 200, "quiet": 200, "sample": 50, "alarm": 1000, "event": 1000, "status": 20}
-LABELLED = ("fire", "quiet", "sample")
 MAX_EVENT_BYTES = 256 << 10
 MAX_AGENTS_OF_SITE = 100
 FORGET_AGENT_S = 30 * 86400

@@ -16,7 +16,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.fleet.updates import Window, Windows
 from edge_agent.hub.database import Database, updates
-from edge_agent.hub.intake import LABELLED
+from edge_agent.hub.intake import KEPT
 from edge_agent.hub.registry import live_sites
 from edge_agent.inference.features import FEATURES
 from edge_agent.inference.model import Model
@@ -32,7 +32,8 @@ from edge_agent.vision.camera import SUSPECT
 
 log = logging.getLogger(__name__)
 
-UPDATES_PER_SHELF = 20  # the newest, of each site. All of its fires count, since they only ever add caution.
+# The newest updates of each site that are learned from. All its fires are, since they limit what may be quietened.
+USED = {"fire": KEPT["fire"], "quiet": 20, "sample": 10}
 FRAMES_PER_SITE = 60  # of each kind and label
 FAST_FIRE_ROOMS, FIRST_SEED = 150, 10_000
 
@@ -40,9 +41,9 @@ FAST_FIRE_ROOMS, FIRST_SEED = 150, 10_000
 def labelled_updates(database: Database) -> Iterator[Windows]:
     """From the sites that have not been revoked."""
     newest = sa.func.row_number().over(partition_by=(updates.c.site, updates.c.shelf), order_by=updates.c.serial.desc())
-    wanted = updates.c.shelf.in_(LABELLED) & updates.c.site.in_(live_sites)
+    wanted = updates.c.shelf.in_(USED) & updates.c.site.in_(live_sites)
     ranked = sa.select(updates.c.serial, updates.c.shelf, newest.label("place")).where(wanted).subquery()
-    chosen = sa.select(ranked.c.serial).where((ranked.c.place <= UPDATES_PER_SHELF) | (ranked.c.shelf == "fire"))
+    chosen = sa.select(ranked.c.serial).where(ranked.c.place <= sa.case(USED, value=ranked.c.shelf))
     query = sa.select(updates.c.body).where(updates.c.serial.in_(chosen)).order_by(updates.c.serial.desc())
     with database.transaction(read_only=True) as connection:
         for body in connection.execute(query.execution_options(yield_per=20)).scalars():

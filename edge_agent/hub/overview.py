@@ -12,6 +12,7 @@ import orjson
 import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 
+from edge_agent.errors import RunError
 from edge_agent.events import iso_time
 from edge_agent.hub import rollout
 from edge_agent.hub.database import Database, agents, holders, settings, updates
@@ -66,7 +67,15 @@ class FleetMetrics:
         self._database = database
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        fleet = overview(self._database)
+        up = GaugeMetricFamily("edge_agent_hub_database_up", "1 if the database answers.")
+        try:
+            fleet = overview(self._database)
+        except RunError:
+            fleet = {}
+        up.add_metric([], bool(fleet))
+        yield up
+        if not fleet:
+            return
         heard = [gateway for gateway in fleet["gateways"] if gateway["seen"]]
         conditions = dict.fromkeys(CONDITIONS, 0) | Counter(gateway["condition"] for gateway in fleet["gateways"])
         states = dict.fromkeys(("canary", "released", "halted"), 0) | Counter(r["state"] for r in fleet["releases"])

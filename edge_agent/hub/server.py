@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 BURST_S = 20.0
 BYTES_PER_REQUEST = 64 << 10  # each of these in a body counts as one more request
 READ_S = 120.0
+LOG_EVERY_S = 10.0
 PARSE_IN_THREAD_BYTES = 64 << 10
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
@@ -33,6 +34,7 @@ _PAGE_HEADERS = {
 class Api:
     def __init__(self, database: Database, rate: float) -> None:
         self._database, self._limit = database, RateLimit(rate, BURST_S)
+        self._next_log = 0.0
         self._identify = Batcher(partial(registry.identify, database))
         self._store = Batcher(partial(intake.store, database))
         self._offer = Batcher(partial(rollout.offers, database))
@@ -71,7 +73,9 @@ class Api:
             except InputError as error:
                 raise refusal(web.HTTPBadRequest, str(error)) from None
             except RunError as error:
-                log.error("%s", error)
+                if time.monotonic() >= self._next_log:  # a thousand sites may be retrying
+                    self._next_log = time.monotonic() + LOG_EVERY_S
+                    log.error("%s", error)
                 raise refusal(web.HTTPServiceUnavailable, "the hub's database is away") from None
             status = response.status
             return response

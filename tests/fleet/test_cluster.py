@@ -10,6 +10,11 @@ from support.fleet import NATS, nats_cluster
 pytestmark = pytest.mark.skipif(not NATS, reason="nats-server is not installed")
 
 
+def subscribe_at_qos_0(paho):
+    """A QoS 1 subscription of the test's own could be held by the node that is killed."""
+    paho.on_connect = lambda *_: paho.subscribe("edge-agent/#")
+
+
 def test_both_agents_still_alert_after_a_node_is_killed(tmp_path, cleanup, start_agent):
     nodes = [cleanup.enter_context(node) for node in nats_cluster(tmp_path)]
     agents = {
@@ -23,7 +28,7 @@ def test_both_agents_still_alert_after_a_node_is_killed(tmp_path, cleanup, start
     }
     for agent in agents.values():
         agent.wait(lambda agent=agent: agent.get("/readyz")[0] == 200)
-    client = Client(nodes[2].port)
+    client = Client(nodes[2].port, prepare=subscribe_at_qos_0)
     cleanup.callback(client.close)
     wait_until(lambda: all(b"online" in client.payloads(f"edge-agent/plant1/status/{zone}") for zone in agents))
     assert f"connected to {nodes[0].url}" in agents["north"].log

@@ -8,6 +8,7 @@ import ssl
 
 import aiohttp
 import orjson
+import psycopg
 import pytest
 import sqlalchemy as sa
 import trustme
@@ -16,7 +17,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
-from support.brokers import wait_until
+from support.brokers import free_port, wait_until
 from support.fleet import HubProcess, call, run_cli
 
 from edge_agent.config.fleet import Hub
@@ -133,6 +134,21 @@ async def test_the_page_shows_alarms_health_and_versions_as_text(database, http)
     assert "north" not in metrics
 
 
+async def test_nothing_is_acknowledged_while_the_database_is_away(tmp_path, new_postgres):
+    url = new_postgres()
+    database, (server, _, name) = Database(url, tmp_path), url.rpartition("/")
+    headers, sent = bearer(registry.issue(database, "north", "site")), update("north")
+    async with TestClient(TestServer(Api(database, rate=2).application())) as http:
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as admin:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            admin.execute("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = %s", [name])
+            assert (await http.post("/models/update", json=sent, headers=headers)).status == 503
+            assert (await http.get("/readyz")).status == 503
+            assert "edge_agent_hub_database_up 0.0" in await (await http.get("/metrics")).text()
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        assert await (await http.post("/models/update", json=sent, headers=headers)).json() == {"result": "stored"}
+
+
 class Fleet:
     def __init__(self, database, size):
         self.database, self.sites = database, [f"site{number}" for number in range(size)]
@@ -227,7 +243,9 @@ def test_the_rate_limit_lets_no_more_through_than_its_rate_and_burst(pauses):
 
 
 def test_plain_http_is_refused_off_loopback_and_a_missing_hub_is_named(tmp_path):
-    assert "loopback only" in run_cli("hub", "serve", "--listen", "192.0.2.1:9470", "--state-dir", tmp_path, status=2)
+    assert "loopback only" in run_cli(
+        "hub", "serve", "--listen", f"0.0.0.0:{free_port()}", "--state-dir", tmp_path, status=2
+    )
     assert "there is no hub" in run_cli("hub", "status", "--state-dir", tmp_path, status=2)
 
 

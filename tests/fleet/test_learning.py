@@ -18,8 +18,8 @@ from edge_agent.hub.database import Database
 from edge_agent.inference.bundle import load_models
 from edge_agent.replay import Replay
 from edge_agent.simulation.plant import Simulated, simulate
+from edge_agent.training.cameras import head
 from edge_agent.training.correction import MAX_RADIUS, CorrectionLearner
-from edge_agent.training.head_learner import Sighting
 from edge_agent.training.labels import FIRE, QUIET, Examples
 from edge_agent.training.retrain import current_model
 
@@ -27,16 +27,21 @@ ROOM = parse_site({"site": "room", "sensor": [sensor(kind, kind, period=PERIOD_S
 
 
 class Fleet:
-    def __init__(self, folder):
-        self.folder, self.database, self._sent = folder, Database(None, folder), 0
+    def __init__(self, folder, url=None):
+        self.folder, self.database, self._sent = folder, Database(url, folder), 0
+        self.place = ["--state-dir", folder, *(["--database", url] if url else [])]
         registry.public_key(self.database, folder / registry.KEY_FILE)
 
     def label(self, site, expect, room, readings, not_before_s=0):
-        registry.issue(self.database, site, "site", replace=True)
-        log, self._sent = windows.FeatureLog(room.sensor), self._sent + 1
+        log = windows.FeatureLog(room.sensor)
         list(Replay(room, load_models(room), log).run([readings]))
+        self.send(site, expect, log.windows(), not_before_s)
+
+    def send(self, site, expect, some, not_before_s=0):
+        registry.issue(self.database, site, "site", replace=True)
+        self._sent += 1
         update = {"id": str(self._sent), "type": "windows", "time": "2027-01-01T00:00:00Z", "site": site}
-        update |= windows.labelled_as(expect, "outcome", log.windows()) | {"not_before_s": not_before_s}
+        update |= windows.labelled_as(expect, "outcome", some) | {"not_before_s": not_before_s}
         intake.store(self.database, [intake.parse(orjson.dumps(update))])
 
     def label_blast(self, site, level, expect="quiet"):
@@ -48,10 +53,10 @@ class Fleet:
             self.label(site, expect, room.site, room.readings, room.not_before_s)
 
     def retrain(self, *options):
-        return orjson.loads(run_cli("hub", "retrain", "--state-dir", self.folder, "--json", *options))
+        return orjson.loads(run_cli("hub", "retrain", *self.place, "--json", *options))
 
     def unpacked(self, version):
-        run_cli("hub", "export", version, "-o", self.folder / "bundle.zip", "--state-dir", self.folder)
+        run_cli("hub", "export", version, "-o", self.folder / "bundle.zip", *self.place)
         with zipfile.ZipFile(self.folder / "bundle.zip") as archive:
             archive.extractall(self.folder / "bundle")
         return self.folder / "bundle"
@@ -179,24 +184,30 @@ def test_a_correction_that_loses_the_fires_of_a_left_out_site_is_objected_to(tmp
     assert learner.objections(*tallies) == ["it finds 0 of 20 left-out fire rows instead of 20"]
 
 
-def test_a_camera_head_learns_a_shared_mistake_and_not_one_sites_flipped_labels(tmp_path):
-    base, rng = current_model("rgb", []), np.random.default_rng(0)
-    of_base = lessons.head.read_head(Path(base.name).read_bytes())
+def test_on_postgresql_a_camera_learns_a_shared_mistake_and_not_one_sites_flipped_labels(tmp_path, new_postgres):
+    fleet, base, rng = Fleet(tmp_path, new_postgres()), current_model("rgb", []), np.random.default_rng(0)
+    of_base = head.read_head(Path(base.name).read_bytes())
     weights = of_base.weights
 
     def look(logit):
         direction = rng.normal(0, 0.5, len(weights))
         return direction + weights * (logit - of_base.bias - direction @ weights) / (weights @ weights)
 
-    def seen(site, fire, embedding):
-        return [Sighting(site, fire, (embedding + rng.normal(0, 0.01, len(weights))).astype("f4")) for _ in range(10)]
+    def label(site, expect, embedding, frames=5):
+        rows = (embedding + rng.normal(0, 0.01, (frames, len(weights)))).tolist()
+        fleet.send(site, expect, [{"kind": "rgb", "model": base.manifest.sha256, "times": [0] * frames, "rows": rows}])
 
     flame, room, lamp = look(4), look(-4), look(1)
-    honest = [one for site in "abc" for one in seen(site, True, flame) + seen(site, False, room)]
-    flipped = seen("liar", False, flame) * 50 + seen("liar", True, room)
-    assert lessons.head_learner("rgb", honest + flipped, base, quorum=2) is None
+    for site in "abc":
+        label(site, "fire", flame)
+        label(site, "quiet", room)
+    label("liar", "quiet", flame, frames=100)
+    label("liar", "fire", room)
+    assert fleet.retrain()["summary"].startswith("nothing to learn")
 
-    learner = lessons.head_learner("rgb", honest + flipped + seen("a", False, lamp) + seen("b", False, lamp), base, 2)
-    learner.fit(tmp_path, 2)
-    p_flame, p_lamp = lessons.head.read_head((tmp_path / "rgb.onnx").read_bytes()).p_fire([flame, lamp])
+    label("a", "quiet", lamp)
+    label("b", "quiet", lamp)
+    result = fleet.retrain()
+    assert result["version"] == 1, result
+    p_flame, p_lamp = head.read_head((fleet.unpacked(1) / "rgb.onnx").read_bytes()).p_fire([flame, lamp])
     assert p_flame > 0.9 and p_lamp < 0.5

@@ -142,7 +142,7 @@ def nats_cluster(folder):
             server_name: node{number}
             listen: 127.0.0.1:{free_port()}
             jetstream {{ store_dir: "{folder}/nats{number}" }}
-            mqtt {{ listen: 127.0.0.1:{port} }}
+            mqtt {{ listen: 127.0.0.1:{port}, stream_replicas: 3 }}
             cluster {{
                 name: plant
                 listen: 127.0.0.1:{route}
