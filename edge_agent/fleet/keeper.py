@@ -133,6 +133,7 @@ class Keeper(Service):
                 name = "" if turn % LOOKS_PER_FRAME else next(cameras)
                 frames = {name: frame} if (frame := host.latest_frame(name)) else {}
                 await asyncio.to_thread(shadow.look, frames)
+                self._waiting_for = f"its shadow run ({shadow.compared.total()} readings so far)"
         finally:
             self._tap.remove(shadow)
         shadow.conclude()

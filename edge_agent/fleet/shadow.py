@@ -11,7 +11,6 @@ from edge_agent.engine import Trace
 from edge_agent.fleet.store import BundleError
 from edge_agent.inference.bundle import Models
 from edge_agent.runtime.service import Host
-from edge_agent.vision.camera import Camera
 
 ROWS_PER_LOOK = 2000
 # More than this many new alarms, and this share of a model's readings, and the candidate cries wolf here.
@@ -81,6 +80,8 @@ class Shadow:
                     raise BundleError(f"in shadow, its {key} model gave answers that are not probabilities")
                 self._tally(key, *(model.p_fire(np.array(batch)) for model in (candidate, current)))
             for name, frame in frames.items():
+                from edge_agent.vision.camera import Camera  # a site without cameras never loads Pillow
+
                 sensor = self._sensors[name]
                 scores = [Camera(sensor, model).score(frame, 0.0, False) for model in self._models[sensor.model_key]]
                 self._tally(sensor.model_key, *(np.array([getattr(score, "p_fire", 0.0)]) for score in scores))

@@ -5,11 +5,10 @@ import io
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine import Trace
@@ -17,9 +16,9 @@ from edge_agent.inference.bundle import load_models
 from edge_agent.inference.features import FEATURES
 from edge_agent.ingest.labelled import Labelled, load_labelled
 from edge_agent.replay import Replay
-from edge_agent.vision.camera import Camera
-from edge_agent.vision.frames import RgbFrame, decode_frame, read_frame_file
-from edge_agent.vision.inputs import frame_input
+
+if TYPE_CHECKING:  # a site without cameras never loads Pillow
+    from edge_agent.vision.camera import Camera
 
 SCALAR_SENSORS, CAMERAS = 16, 4  # of one incident: those that responded most
 FRAMES = 12
@@ -73,7 +72,7 @@ class Glimpse(NamedTuple):
     embedding: NDArray[np.float32]
 
 
-def camera_window(camera: Camera, glimpses: Sequence[Glimpse]) -> dict[str, Any]:
+def camera_window(camera: "Camera", glimpses: Sequence[Glimpse]) -> dict[str, Any]:
     return {
         "kind": camera.sensor.kind,
         "model": camera.model.manifest.sha256,
@@ -88,7 +87,7 @@ def of_incident(folder: Path, bundles: Sequence[Path], *, share_pictures: bool) 
     features = FeatureLog(labelled.site.sensor)
     seen: defaultdict[str, list[tuple[float, Glimpse]]] = defaultdict(list)
 
-    def on_frame(t: float, sensor: str, camera: Camera) -> None:
+    def on_frame(t: float, sensor: str, camera: "Camera") -> None:
         own = seen[sensor]
         if camera.embedding is not None and not (own and own[-1][1].embedding is camera.embedding):
             own.append((replay.engine.sensor_status(sensor).p_fire or 0.0, Glimpse(t, camera.embedding)))
@@ -111,8 +110,13 @@ def labelled_as(expect: str, source: str, windows: list[dict[str, Any]]) -> dict
     return {"expect": expect, "source": source, "features": list(FEATURES), "windows": windows}
 
 
-def _pictures(labelled: Labelled, camera: Camera, times: Sequence[float]) -> list[str]:
+def _pictures(labelled: Labelled, camera: "Camera", times: Sequence[float]) -> list[str]:
     """As the model saw them: small, and with the masks painted over."""
+    from PIL import Image
+
+    from edge_agent.vision.frames import RgbFrame, decode_frame, read_frame_file
+    from edge_agent.vision.inputs import frame_input
+
     sensor, pictures = camera.sensor, {}
     for batch in labelled.recording():
         for t, name, path in batch:

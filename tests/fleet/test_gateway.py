@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -13,15 +14,16 @@ import tomli_w
 from PIL import Image
 from support.agents import sensor
 from support.brokers import wait_until
-from support.fleet import HubProcess, call, linear_onnx, model_files, run_cli
+from support.fleet import HubProcess, call, linear_onnx, model_files, run_cli, shipped_files
 
 from edge_agent.config.site import load_site, parse_site
-from edge_agent.fleet import windows
+from edge_agent.fleet import bundle, signing, windows
 from edge_agent.fleet.shadow import Shadow
 from edge_agent.fleet.store import BundleError
 from edge_agent.fleet.updates import Windows
 from edge_agent.hub import lessons, rollout
 from edge_agent.hub.database import Database
+from edge_agent.hub.registry import KEY_FILE
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.recording import RecordingWriter
 from edge_agent.replay import Replay
@@ -87,6 +89,27 @@ def test_a_site_alarms_without_its_hub_catches_up_later_and_halts_a_bad_release(
         rollout.publish(connection, 1, b"no bundle", {}, [])
     wait_until(lambda: hub.ask("status")["releases"][0]["state"] == "halted", lambda: agent.log)
     assert hub.ask("status")["releases"][0]["reason"].startswith("refused by plant1: it is truncated")
+
+
+def test_a_camera_bundle_runs_in_shadow_and_is_dropped_when_the_hub_halts_it(
+    tmp_path, cleanup, any_broker, connect, start_agent
+):
+    hub, client = cleanup.enter_context(HubProcess(tmp_path / "hub")), connect(any_broker)
+    agent = start_agent(any_broker, sensor=[sensor("camera", "rgb", period=1)])
+    joined = hub.wait().ask("add-site", "plant1")
+    sealed = bundle.seal(shipped_files("rgb", version=9), 1, "", signing.load_key(hub.folder / KEY_FILE))
+    with Database(None, hub.folder).transaction() as connection:
+        rollout.publish(connection, 1, sealed, {}, [])
+    agent.keys["hub"] = {"url": hub.url, "token": joined["token"], "poll_every": 1}
+    agent.keys["updates"] = {"keys": [joined["key"]]}
+    agent.reload()
+    client.publish("plant/camera", rgb_frame(0, 0))
+    agent.wait(
+        lambda: re.fullmatch(r"its shadow run \([1-9]\d* readings so far\)", models_of(agent)["waiting_for"] or "")
+    )
+    run_cli("hub", "halt", 1, *hub.place)
+    agent.wait(lambda: models_of(agent)["candidate"] is None)
+    assert (models_of(agent)["active"], models_of(agent)["refused"]) == (0, {})
 
 
 def test_the_daemon_loads_no_training_library_and_none_of_the_hub():
