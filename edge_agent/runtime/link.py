@@ -70,6 +70,7 @@ class MqttLink:
         self._subscribed: dict[str, bool] = {}  # on this connection: was it granted?
         self._changed = asyncio.Event()
         self._topics_are_new = False
+        self._speaks_version_5: set[Address] = set()
         self._answers: dict[int, asyncio.Future[Any]] = {}
         broker_login(settings)
         broker_tls(settings)
@@ -180,7 +181,10 @@ class MqttLink:
         *newer, last = PROTOCOLS["3.1.1" if self._settings.embedded else self._settings.protocol]
         for protocol in newer:
             try:
-                return await self._connect(address, protocol, VERSION_PROBE_S)
+                known = address in self._speaks_version_5
+                client = await self._connect(address, protocol, CONNECT_TIMEOUT_S if known else VERSION_PROBE_S)
+                self._speaks_version_5.add(address)
+                return client
             except HandshakeError:
                 self._drop_connection()
         return await self._connect(address, last, CONNECT_TIMEOUT_S)

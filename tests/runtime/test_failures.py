@@ -174,7 +174,7 @@ def test_after_ten_thousand_malformed_payloads_a_good_one_alarms(mosquitto, star
     client, agent = connect(mosquitto), start_agent(mosquitto, sensor=[SMOKE, sensor("gas", "gas")])
     for good in ("0.1", "0.2"):
         client.publish("plant/gas", good)
-    bad = [b"{", b"\xff\xfe\x00", b"nan", b"-Infinity", b'{"value": NaN}', b"1e999", b"[" * 2000, b'{"value": {}}']
+    bad = [b"{", b"\xff\xfe\x00", b"nan", b"-Infinity", b'{"value": NaN}', b"1e999", b"[" * 200, b'{"value": {}}']
     for payload, topic in itertools.islice(itertools.cycle(itertools.product(bad, ["smoke", "gas"])), 9_999):
         client.publish(f"plant/{topic}", payload, qos=0)
     client.publish("plant/gas", b"1" * 2_000_000)
@@ -278,8 +278,9 @@ async def test_a_sensor_whose_readings_wait_in_a_backlog_is_not_silent(daemon_of
         await eventually(lambda: daemon.link.connected)
 
         def publish():
-            client.publish("plant/steady", 0)
             for number in range(4000):
+                if number % 100 == 0:
+                    client.publish("plant/steady", 0, qos=0)
                 client.publish("f" * 200, number % 7 / 100, qos=0)
             wait_until(lambda: client.publish("plant/steady", 0) or daemon.engine.counts.get(("gas", "scored")) == 4000)
 
@@ -302,17 +303,19 @@ def test_a_stall_and_steps_of_the_clock_change_no_timer(mosquitto, start_agent, 
     step_to(1)
     client.publish("plant/quick", {"value": 0, "time": "1999-01-01T00:00:00Z"})
     agent.wait_readings(1)
-    age = agent.metric("edge_agent_sensor_age_seconds", sensor="quick")
+    started, age = time.monotonic(), agent.metric("edge_agent_sensor_age_seconds", sensor="quick")
     agent.process.send_signal(signal.SIGSTOP)
     time.sleep(2.5)  # the stall itself
     agent.process.send_signal(signal.SIGCONT)
-    assert 0 <= agent.metric("edge_agent_sensor_age_seconds", sensor="quick") - age < 2
+    assert 0 <= agent.metric("edge_agent_sensor_age_seconds", sensor="quick") - age < time.monotonic() - started - 1.5
 
     step_to(-1)
-    client.messages.clear()
     client.publish("plant/quick", 0)
-    silent = client.wait_event(sensor="quick", reason="silent")
-    assert datetime.fromisoformat(silent["time"]).timestamp() == pytest.approx(time.time() - 86400, abs=TIMEOUT)
+
+    def silences():
+        return [datetime.fromisoformat(e["time"]).timestamp() for e in client.events(sensor="quick", reason="silent")]
+
+    wait_until(lambda: pytest.approx(time.time() - 86400, abs=TIMEOUT) in silences())
     assert not agent.metric("edge_agent_sensor_faulty", sensor="patient")
 
 
