@@ -20,13 +20,13 @@ from edge_agent.engine import Engine
 from edge_agent.errors import InputError
 from edge_agent.events import Event, Payload, SystemEvent
 from edge_agent.fleet import services as fleet
-from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.router import Router
 from edge_agent.readings import Reading
 from edge_agent.runtime import integrations
 from edge_agent.runtime.broker import embedded_broker
 from edge_agent.runtime.clock import TICK_S, Clock
 from edge_agent.runtime.listener import Listener
+from edge_agent.runtime.loader import ModelLoader
 from edge_agent.runtime.memory import settle_memory
 from edge_agent.runtime.metrics import AgentMetrics, Stages
 from edge_agent.runtime.pipeline import Pipeline, new_engine
@@ -72,8 +72,10 @@ class Daemon:
         essential = delivery.services(self)
         self._optional = [*fleet.services(self), *integrations.services(self), *console.services(self)]
         self._services = [*essential, *self._optional, self._retained, *(make(self) for make in extra)]
-        models = load_models(site, self._bundles())
+        self._loader = ModelLoader()
+        models = self._loader.load(site, self._bundles())
         self._pipeline = Pipeline(site, models, self._clock, self.link, self._stages, self._after_step, self._on_frame)
+        self.link.as_published.add(self.topic("command"))
         self.link.on_session = self._pipeline.broker_found
         self.link.on_subscribed = lambda: self._pipeline.router.on_subscribed(self.now())
         self.link.on_connection, self.link.on_fault = self._on_connection, self.report
@@ -148,7 +150,7 @@ class Daemon:
         self.announce([self._payload(event)])
 
     def reload_models(self) -> None:
-        self._pipeline.swap_models(load_models(self.site, self._bundles()))
+        self._pipeline.swap_models(self._loader.load(self.site, self._bundles()))
         settle_memory()
 
     def stop(self) -> None:
@@ -244,7 +246,7 @@ class Daemon:
         bundles, models = self._bundles(), self.engine.models
         site, engine, router = await in_thread(lambda: self._prepare(bundles))
         if self.engine.models is not models:
-            engine.swap_models(load_models(site, self._bundles()))  # an update was swapped in meanwhile
+            engine.swap_models(self._loader.load(site, self._bundles()))  # an update was swapped in meanwhile
         events = self._pipeline.switch(site, engine, router)
         self.site = site
         self.link.configure(site.mqtt)
@@ -259,7 +261,7 @@ class Daemon:
         check_reloadable(self.site, site)
         return (
             site,
-            new_engine(site, load_models(site, bundles), self._pipeline.stepped_to),
+            new_engine(site, self._loader.load(site, bundles), self._pipeline.stepped_to),
             self._pipeline.new_router(site),
         )
 

@@ -13,6 +13,7 @@ from paho.mqtt.enums import MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edge_agent.config.runtime import Address, Mqtt
 from edge_agent.errors import InputError, RunError
@@ -60,6 +61,7 @@ class MqttLink:
         self.on_fault: Callable[[str, str | None], None] = lambda component, fault: None
         self.connected = False
         self.connections = 0
+        self.as_published: set[str] = set()  # under MQTT 5, a live message on these keeps its retain flag too
         self.keeps_session, self.read_ahead = client_id is not None, READ_AHEAD_BYTES
         self._settings, self._on_messages, self._client_id = settings, on_messages, client_id
         self._will, self._clock = will, clock
@@ -263,7 +265,7 @@ class MqttLink:
         new = [(topic, qos) for topic, qos in wanted.items() if not self._subscribed.get(topic)]
         for start in range(0, len(new), TOPICS_PER_REQUEST):
             request = new[start : start + TOPICS_PER_REQUEST]
-            _, mid = client.subscribe(request)
+            _, mid = client.subscribe(self._with_options(request) if client.protocol == paho.MQTTv5 else request)
             if mid is None:
                 raise ConnectionError(await client.closed)
             answer = self._answers[mid] = asyncio.get_running_loop().create_future()
@@ -276,6 +278,9 @@ class MqttLink:
         refused = [topic for topic, granted in self._subscribed.items() if not (granted or topic in self._optional)]
         more = f" and {len(refused) - 3} more" if len(refused) > 3 else ""
         self.on_fault("subscription", f"the broker refused {', '.join(refused[:3])}{more}" if refused else None)
+
+    def _with_options(self, request: list[tuple[str, int]]) -> list[tuple[str, SubscribeOptions]]:
+        return [(topic, SubscribeOptions(qos, retainAsPublished=topic in self.as_published)) for topic, qos in request]
 
     def _on_suback(self, client: Any, _data: Any, mid: int, reasons: list[ReasonCode], _properties: Any) -> None:
         client.replaying = False

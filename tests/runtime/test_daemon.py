@@ -1,11 +1,13 @@
 import csv
 import gzip
+import hmac
 import itertools
 import json
 import signal
 import ssl
 import subprocess
 import sys
+import time
 import tomllib
 import urllib.request
 
@@ -103,6 +105,19 @@ def test_agents_that_share_a_site_keep_their_own_status_and_wills(mosquitto, sta
     north.start()
     client.wait_event(zone="north", state="fire")  # the broker kept the edge for it
     assert south.metric("edge_agent_broker_connections_total") == 1
+
+
+def test_a_command_with_the_retain_flag_is_refused_even_when_it_arrives_live(mosquitto, start_agent, connect):
+    client, agent = connect(mosquitto), start_agent(mosquitto, sensor=[SMOKE])
+    command = json.dumps({"site": "plant1", "id": "1", "time": time.time(), "action": "drill", "zone": "bay1"})
+    token = (agent.state_dir / "token").read_bytes().strip()
+    signed = {"command": command, "signature": hmac.new(token, command.encode(), "sha256").hexdigest()}
+    for retain in (True, False):
+        client.publish("edge-agent/plant1/command", signed, retain=retain)
+    client.wait_event("edge-agent/plant1/command/result", ok=True)
+    answers = client.events("edge-agent/plant1/command/result")
+    assert [answer["ok"] for answer in answers] == [False, True]
+    assert "retained" in answers[0]["error"]
 
 
 def test_a_password_comes_from_a_file_and_stays_out_of_the_log(start_mosquitto, start_agent, tmp_path):
