@@ -23,10 +23,12 @@ pusion = importlib.import_module("pusion")
 pusion.CRSimpleAverageCombiner = pusion.core.simple_average_combiner.CRSimpleAverageCombiner
 
 
-def milliseconds(work):
-    timer = timeit.Timer(work, timer=time.process_time)
-    first = timer.timeit(1)
-    return 1000 * min([first, *timer.repeat(int(min(30, 1.5 / max(first, 1e-3))), 1)])
+def timed(work):
+    """Its result, and its least time in milliseconds."""
+    start = time.process_time()
+    result, first = work(), time.process_time() - start
+    again = timeit.repeat(work, timer=time.process_time, number=1, repeat=int(min(50, 0.5 / max(first, 1e-3))))
+    return result, 1000 * min([first, *again])
 
 
 def cases(sources, samples, classes):
@@ -62,11 +64,11 @@ def cases(sources, samples, classes):
     ]:
         kinds = getattr(pusion, f"{theirs}Combiner"), getattr(combiners, f"{ours}Combiner")
         yield name, *(run(kind, decisions, trained) for kind in kinds)
-    # pusion's is another method, and takes minutes, so it gets a hundredth of the rows and its time is scaled.
-    few, theirs = samples // 100, pusion.DempsterShaferCombiner()
+    # pusion's is another method, and takes minutes, so it gets a few of the rows and its time is scaled.
+    few, theirs = samples // 500, pusion.DempsterShaferCombiner()
     theirs.train(soft[:, :few], truth[:few])
     yield (
-        "Dempster-Shafer (×100)",
+        "Dempster-Shafer (scaled)",
         lambda: theirs.combine(soft[:, :few]),
         run(combiners.DempsterShaferCombiner, soft, True),
     )
@@ -75,8 +77,10 @@ def cases(sources, samples, classes):
 for shape in (5, 100_000, 2), (5, 20_000, 10):
     print(f"\n{shape!s:32}pusion ms   ours ms  speed-up  agree where pusion gives one class")
     for name, theirs, ours in cases(*shape):
-        expected, scale = theirs(), 100 if "×100" in name else 1
-        decided = (expected == 1).sum(axis=1) == 1
-        agree = f"{(ours() == expected)[decided].all(axis=1).mean():.2%}" if scale == 1 and decided.any() else ""
-        slow, quick = scale * milliseconds(theirs), milliseconds(ours)
-        print(f"{name:32}{slow:9.2f} {quick:9.2f} {slow / quick:8.1f}×  {agree}")
+        (expected, slow), (found, quick) = timed(theirs), timed(ours)
+        decided, agree = (expected == 1).sum(axis=1) == 1, ""
+        if len(expected) < len(found):
+            slow *= len(found) / len(expected)
+        elif decided.any():
+            agree = f"{(found == expected)[decided].all(axis=1).mean():.2%}"
+        print(f"{name:32}{slow:9.2f} {quick:9.2f} {slow / quick:8.2f}×  {agree}")

@@ -66,11 +66,11 @@ def predicted_advice(table: Table) -> Advice:
     ]
     if not found.familiar:
         reasons.append(f"This table is unlike anything that it was built on, most of all in: {found.oddest}.")
+    outcome = "beat" if found.beats_aggregation else "did not clearly beat"
     reasons.append(
-        f"On sources that it had not seen, prediction {'beat' if found.beats_aggregation else 'did not clearly beat'} always "
-        f"choosing aggregation: it was right {figures['accuracy']:.0%} of the time against "
-        f"{figures['aggregation_accuracy']:.0%}, and lost {100 * figures['regret']:.2f} points of accuracy against "
-        f"{100 * figures['aggregation_regret']:.2f}."
+        f"On sources that it had not seen, prediction {outcome} always choosing aggregation: "
+        f"it was right {figures['accuracy']:.0%} of the time against {figures['aggregation_accuracy']:.0%}, "
+        f"and lost {100 * figures['regret']:.2f} points of accuracy against {100 * figures['aggregation_regret']:.2f}."
     )
     trusted = found.familiar and found.beats_aggregation
     if not trusted:

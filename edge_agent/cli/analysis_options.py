@@ -38,9 +38,7 @@ source_options: Callable[[Any], Any] = _all_of(
     output_option("-o", "--report", help="Write an HTML report with plots."),
 )
 worker_options: Callable[[Any], Any] = _all_of(
-    click.option(
-        "--jobs", type=click.IntRange(1), help="Processes to use. Default: one per core, or one for little work."
-    ),
+    click.option("--jobs", type=click.IntRange(1), help="Processes to use. Default: up to one per core."),
     click.option("--dask", metavar="ADDRESS", help="Run on the Dask cluster whose scheduler is at this address."),
 )
 

@@ -1,4 +1,4 @@
-"""Rules that learn how the classifiers behave. See Kuncheva, Combining Pattern Classifiers, chapters 4 and 5."""
+"""Rules that learn how the classifiers behave."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Rules that count votes or ranks. See Kuncheva, Combining Pattern Classifiers, chapter 4."""
+"""Rules that count votes or ranks."""
 
 import numpy as np
 from numpy.typing import NDArray
