@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 import orjson
 
-from edge_agent.access.tokens import LOGIN_HEADER, TOKEN_VARIABLE, find_token
+from edge_agent.access.tokens import LOGIN_HEADER, SERVICE_STATE_FOLDER, TOKEN_VARIABLE, find_token
 from edge_agent.errors import InputError, RefusedError, RunError
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class AgentClient:
     def __init__(self, url: str, token: str | None, pinned: Path | None = None) -> None:
         """`pinned` is the agent's own certificate, to trust in place of the system's authorities."""
         self.url, self.token, self._pinned = url, token, pinned
+        self._spare_token: str | None = None
         try:
             self._parts = urlsplit(url)
             usable = self._parts.scheme in ("http", "https") and self._parts.hostname and self._parts.port != 0
@@ -39,7 +40,12 @@ class AgentClient:
     def for_site(cls, site: "Site") -> "AgentClient":
         address = site.http.address
         address = address._replace(host=_ANY_ADDRESS.get(address.host, address.host))
-        return cls(str(address), find_token(site.state_folder), site.http.cert_file)
+        # A shell does not have the $STATE_DIRECTORY that systemd gives to the service, and its user may have a state
+        # folder too, from a run by hand. Only the agent knows which token is its own.
+        of_service = None if site.state_dir else find_token(SERVICE_STATE_FOLDER)
+        client = cls(str(address), find_token(site.state_folder) or of_service, site.http.cert_file)
+        client._spare_token = of_service
+        return client
 
     def get(self, path: str) -> Any:
         return self._call("GET", path, None)
@@ -70,6 +76,9 @@ class AgentClient:
             raise RunError(f"{self.url} gave HTTP {response.status} and no JSON: is it an edge-agent?") from None
         if response.status < 300:
             return answer
+        if response.status == 401 and self._spare_token not in (None, self.token):
+            self.token = self._spare_token
+            return self._call(method, path, body, timeout, form)
         reason = answer.get("error") if isinstance(answer, dict) else None
         if response.status == 401:
             reason = f"{reason}: set ${TOKEN_VARIABLE}, or run as a user who may read the agent's state folder"

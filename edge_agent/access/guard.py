@@ -4,6 +4,7 @@ Acting always needs an operator's bearer token. Viewing needs a token too, unles
 asked directly. Requests made by another site's page are refused, and so are those for a name that is not ours.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,6 +17,7 @@ from edge_agent.access.shared import SharedService
 from edge_agent.access.tokens import LOCAL, LOGIN_HEADER, Holder, ensure_local_token, matches, named_holders, sign
 from edge_agent.config.fleet import is_loopback
 from edge_agent.errors import InputError
+from edge_agent.events import Payload
 from edge_agent.runtime.service import Host
 from edge_agent.runtime.threads import in_thread
 
@@ -44,6 +46,7 @@ class Guard(SharedService):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.holders: list[Holder] = []
+        self._store_was_lost = asyncio.Event()
         address = host.site.http.address
         self._on_loopback = is_loopback(address.host)
         self._cookie = f"edge-agent-{address.port}"  # cookies know no ports, and a machine may run several agents
@@ -52,6 +55,16 @@ class Guard(SharedService):
         site = self.host.site
         self._local = Holder(LOCAL, await in_thread(lambda: ensure_local_token(site.state_folder)))
         self.holders = [self._local, *named_holders(site)]
+
+    async def run(self) -> None:
+        """If the state folder was deleted under the agent, people must still be able to acknowledge."""
+        while await self._store_was_lost.wait():
+            self._store_was_lost.clear()
+            await in_thread(lambda: ensure_local_token(self.host.site.state_folder, self._local.token))
+
+    def on_events(self, payloads: Sequence[Payload]) -> None:
+        if any(event.get("component") == "store-file" for event in payloads):
+            self._store_was_lost.set()
 
     def on_reload(self) -> None:
         try:

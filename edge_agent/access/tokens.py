@@ -69,23 +69,28 @@ def _places(state_folder: Path) -> Iterator[Path]:
         yield in_memory
 
 
-def read_local_token(state_folder: Path) -> str | None:
-    for path in _places(state_folder):
-        with contextlib.suppress(OSError, UnicodeDecodeError):
-            if is_token(token := path.read_text().strip()):
-                return token
+def _read_token(path: Path) -> str | None:
+    with contextlib.suppress(OSError, UnicodeDecodeError):
+        if is_token(token := path.read_text().strip()):
+            return token
     return None
 
 
-def ensure_local_token(state_folder: Path) -> str:
-    if token := read_local_token(state_folder):
-        return token
-    token = secrets.token_urlsafe(32)
+def read_local_token(state_folder: Path) -> str | None:
+    return next(filter(None, map(_read_token, _places(state_folder))), None)
+
+
+def ensure_local_token(state_folder: Path, in_use: str | None = None) -> str:
+    """Put the token where commands find it. One is made if none is `in_use` and none is there."""
+    token = in_use or read_local_token(state_folder) or secrets.token_urlsafe(32)
     for path in _places(state_folder):
         with contextlib.suppress(OSError):
-            write_private(path, f"{token}\n".encode())
+            if _read_token(path) != token:
+                write_private(path, f"{token}\n".encode())
             if path.parent != state_folder:
                 log.warning("the state folder takes no file, so the local token is in %s", path)
+            elif in_memory := memory_file(state_folder, TOKEN_FILE):
+                in_memory.unlink(missing_ok=True)  # or deleting the file would not change the token
             break
     return token
 
@@ -96,7 +101,4 @@ def find_token(state_folder: Path | None) -> str | None:
         if not is_token(token):
             raise InputError(f"${TOKEN_VARIABLE} is no token: one has {MIN_TOKEN_LENGTH} or more ASCII characters")
         return token
-    if state_folder is None:
-        return None
-    # A shell does not have the $STATE_DIRECTORY that systemd gives to the service.
-    return read_local_token(state_folder if os.path.lexists(state_folder) else SERVICE_STATE_FOLDER)
+    return read_local_token(state_folder) if state_folder else None

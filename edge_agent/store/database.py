@@ -4,13 +4,13 @@ import contextlib
 import shutil
 import sqlite3
 import time
+import zlib
 from pathlib import Path
 from typing import TypeAlias
 
-import orjson
-
 FORMAT = 1
 _SIDE_FILES = ("", "-wal", "-shm")
+_REMOVED = "the file was removed or replaced while in use"
 
 Address: TypeAlias = tuple[str, str]  # collection, key
 Changes: TypeAlias = dict[Address, bytes | None]  # None deletes
@@ -26,22 +26,28 @@ def _classify(error: sqlite3.Error) -> Exception:
     return CorruptError(str(error)) if damaged else OSError(str(error))
 
 
+def _checksum(address: Address, value: bytes) -> int:
+    """SQLite does not notice a changed byte within a record, and most such changes leave valid JSON."""
+    return zlib.crc32(value, zlib.crc32(" ".join(address).encode()))
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        self._has_been_open = False
 
     def read_into(self, records: Changes) -> None:
         """Raises OSError or CorruptError, and leaves in `records` whatever could be read."""
         garbled = 0
         try:
-            for collection, key, value in self._connect().execute("SELECT collection, key, value FROM records"):
-                try:
-                    orjson.loads(value)
-                    records[collection, key] = value
-                except orjson.JSONDecodeError:
-                    garbled += 1
+            for row in self._connect().execute("SELECT collection, key, value, checksum FROM records"):
+                match row:
+                    case str(collection), str(key), bytes(value), saved if saved == _checksum((collection, key), value):
+                        records[collection, key] = value
+                    case _:
+                        garbled += 1
         except sqlite3.Error as error:
             self.close()
             raise _classify(error) from None
@@ -70,15 +76,15 @@ class Database:
                     [address for address, value in changes.items() if value is None],
                 )
                 connection.executemany(
-                    "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
-                    [(*address, value) for address, value in changes.items() if value is not None],
+                    "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
+                    [(*address, value, _checksum(address, value)) for address, value in changes.items() if value],
                 )
         except sqlite3.Error as error:
             self.close()
             raise _classify(error) from None
         # SQLite goes on writing to a file that was deleted under it, and all of that would be lost.
         if not self.path.exists() or self.path.stat().st_ino != self._inode:
-            raise CorruptError("the file was removed or replaced while in use")
+            raise CorruptError(_REMOVED)
 
     def set_aside(self) -> str:
         """Move the file out of the way, and return its new name."""
@@ -87,6 +93,7 @@ class Database:
             with contextlib.suppress(FileNotFoundError):
                 Path(f"{self.path}{suffix}").rename(self.path.with_name(name + suffix))
         self.close()
+        self._has_been_open = False
         return name
 
     def close(self) -> None:
@@ -102,10 +109,13 @@ class Database:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version > FORMAT:
                 raise CorruptError(f"it has format {version}, from a later release")
+            if version == 0 and self._has_been_open:
+                raise CorruptError(_REMOVED)
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256")
             if version == 0:
                 connection.executescript(
-                    "BEGIN; CREATE TABLE records (collection TEXT, key TEXT, value BLOB, UNIQUE (collection, key));"
-                    f"PRAGMA user_version = {FORMAT}; COMMIT"
+                    "BEGIN; CREATE TABLE records (collection TEXT, key TEXT, value BLOB, checksum INTEGER,"
+                    f"UNIQUE (collection, key)); PRAGMA user_version = {FORMAT}; COMMIT"
                 )
+            self._has_been_open = True
         return self._connection

@@ -10,30 +10,65 @@ from pathlib import Path
 from edge_agent.errors import RunError
 
 _MARKER = "created"
+_NOT_CREATED = "new"
 
 
-def claim(folder: Path) -> int:
-    """Create the folder and lock it for as long as the returned descriptor stays open. Raises OSError."""
+def claim(folder: Path, held: int | None = None) -> int:
+    """Create the folder and lock it for as long as the returned descriptor stays open. Raises OSError.
+
+    `held` is an earlier answer. If its folder has since been deleted, it is closed once the new one is locked.
+    """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if held is None or not os.path.samestat(os.fstat(held), folder.stat()):
+        descriptor = _lock(folder)
+        if held is not None:
+            os.close(held)
+        held = descriptor
+    with contextlib.suppress(OSError):
+        (folder / _MARKER).touch(exist_ok=False)
+    with contextlib.suppress(OSError):
+        _tidy_memory(folder)
+    return held
+
+
+def _lock(folder: Path) -> int:
     descriptor = os.open(folder, os.O_RDONLY)  # the folder itself, which can be locked on a read-only disk too
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
         raise RunError(f"another agent is using the state folder {folder}: stop it, or set another state_dir") from None
-    with contextlib.suppress(OSError):
-        (folder / _MARKER).touch(exist_ok=False)
     return descriptor
+
+
+def _tidy_memory(folder: Path) -> None:
+    """Take over what was kept while the folder took no file at all, and delete what a deleted folder left."""
+    place, created = _identity(folder)
+    if created != _NOT_CREATED and (home := _memory_home()):
+        for path in list(home.glob(f"{place}.*")):
+            belongs_to, _, name = path.name.removeprefix(f"{place}.").partition(".")
+            if belongs_to == _NOT_CREATED:
+                path.replace(home / f"{place}.{created}.{name}")
+            elif belongs_to != created:
+                path.unlink()
 
 
 def memory_file(folder: Path, name: str) -> Path | None:
     """Where the state folder's companion file of this name lies in RAM: it outlives the process, not the machine."""
+    home = _memory_home()
+    return home and home / ".".join((*_identity(folder), name))
+
+
+def _identity(folder: Path) -> tuple[str, str]:
+    """Its place and its time of birth: a folder that was deleted and made again must not inherit the old files."""
     try:
-        # A folder that was deleted and made again must not inherit the old one's files.
-        created = (folder / _MARKER).stat().st_mtime_ns
+        created = str((folder / _MARKER).stat().st_mtime_ns)
     except OSError:
-        created = 0
-    identity = hashlib.sha256(os.fsencode(f"{folder.resolve()} {created}")).hexdigest()[:24]
+        created = _NOT_CREATED
+    return hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:24], created
+
+
+def _memory_home() -> Path | None:
     home = Path(os.environ.get("RUNTIME_DIRECTORY", "/dev/shm").split(":")[0], f"edge-agent-{os.geteuid()}")
     try:
         home.mkdir(mode=0o700, exist_ok=True)
@@ -42,7 +77,7 @@ def memory_file(folder: Path, name: str) -> Path | None:
         return None
     # Anyone can write to /dev/shm, so trust only a real folder that is ours alone.
     private = stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o077
-    return home / f"{identity}.{name}" if private else None
+    return home if private else None
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -57,6 +57,14 @@ class Journal:
                     os.close(descriptor)
         self.replace(unsaved)
 
+    def move(self, path: Path | None, unsaved: Changes) -> None:
+        """Like `replace`, under a name that may be new."""
+        old, self._path = self._path, path
+        self.replace(unsaved)
+        if old and old != path:
+            with contextlib.suppress(OSError):
+                old.unlink()
+
     def replace(self, unsaved: Changes) -> None:
         if self._path is None:
             return

@@ -46,9 +46,7 @@ class Store:
 
     async def open(self) -> None:
         """Raises RunError if another agent has the folder. No other trouble stops it."""
-        with contextlib.suppress(OSError):  # the first commit reports it
-            self._lock = claim(self.folder)
-        self._journal = Journal(memory_file(self.folder, "journal"))
+        self._journal = Journal(self._claim())
         self._worker = Worker("store")
         stored = await self._worker.call(self._read)
         self._unsaved = self._journal.read()
@@ -156,11 +154,17 @@ class Store:
         self._journal.replace(self._unsaved)
         return None
 
+    def _claim(self) -> Path | None:
+        """Lock the folder, again if it was deleted with its lock. Returns where its journal lies."""
+        with contextlib.suppress(OSError):  # the next commit reports it
+            self._lock = claim(self.folder, self._lock)
+        return memory_file(self.folder, "journal")
+
     async def _start_afresh(self, damage: str) -> None:
         """Keep the damaged file for a person to look at, and give a new one all that is known."""
         for collection, records in self._records.items():
             self._unsaved.update({(collection, key): value for key, value in records.items()})
-        self._journal.replace(self._unsaved)
+        self._journal.move(await self._worker.call(self._claim), self._unsaved)
         name = await self._worker.call(self._database.set_aside)
         self._damage = None
         self._report("store-file", f"the store was corrupt ({damage}) and is set aside as {name}")

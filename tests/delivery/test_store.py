@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_agent.access.tokens import ensure_local_token, read_local_token
+from edge_agent.errors import RunError
 from edge_agent.readings import Invalid
 from edge_agent.store import incident_files, incidents, tape
 from edge_agent.store.database import Database
@@ -90,21 +91,55 @@ async def test_changes_go_on_while_the_disk_hangs_and_take_bounded_room(tmp_path
     assert (await opened(store.folder)).get("c", "key")[0] == 4999
 
 
-async def test_a_new_state_folder_inherits_nothing_from_a_deleted_one(tmp_path):
+async def test_a_new_state_folder_inherits_nothing_from_a_deleted_one_and_nothing_piles_up(tmp_path, memory):
+    store, neighbour = await opened(tmp_path / "state"), await opened(tmp_path / "other")
+    neighbour.put("zones", "bay2", "fire")
+    for _ in range(3):
+        store.put("zones", "bay1", "fire")
+        await asyncio.sleep(0.02)  # file times are coarse
+        shutil.rmtree(store.folder)
+        store = await crashed(store)
+        assert store.get("zones", "bay1") is None
+    assert len(list(memory.rglob("*.journal"))) == 2
+    assert (await crashed(neighbour)).get("zones", "bay2") == "fire"
+
+
+async def test_what_happened_before_the_state_folder_could_be_made_outlives_the_repair(tmp_path):
+    (tmp_path / "disk").touch()
+    store = await opened(tmp_path / "disk/state")
+    token = ensure_local_token(store.folder)
+    store.put("zones", "bay1", "fire")
+    store._worker.close()
+    (tmp_path / "disk").unlink()
+    assert (await opened(store.folder)).get("zones", "bay1") == "fire"
+    assert ensure_local_token(store.folder) == token == (store.folder / "token").read_text().strip()
+    (store.folder / "token").unlink()
+    assert ensure_local_token(store.folder) != token
+
+
+async def test_a_state_folder_that_is_deleted_while_in_use_is_locked_and_journalled_again(tmp_path, memory):
     store = await opened(tmp_path / "state")
     store.put("zones", "bay1", "fire")
+    await store._commit()
     await asyncio.sleep(0.02)  # file times are coarse
     shutil.rmtree(store.folder)
-    assert (await crashed(store)).get("zones", "bay1") is None
+    assert "removed" in await store._commit()
+    assert await store._commit() is None
+    with pytest.raises(RunError, match="another agent"):
+        await opened(store.folder)
+    store.put("zones", "bay2", "fire")
+    assert (await crashed(store)).keys("zones") == {"bay1", "bay2"}
+    assert len(list(memory.rglob("*.journal"))) == 1
 
 
-async def test_what_can_be_read_of_a_damaged_store_is_kept(tmp_path):
+@pytest.mark.parametrize("change", ["value = x'7b00'", "value = CAST('17' AS BLOB)", "value = NULL", "key = 'bax'"])
+async def test_what_can_be_read_of_a_damaged_store_is_kept(tmp_path, change):
     store = await opened(tmp_path / "state")
     store.put("zones", "good", "fire")
     store.put("zones", "bad", "fire")
     await store.close()
     with sqlite3.connect(store.folder / "agent.db") as damage:
-        damage.execute("UPDATE records SET value = x'7b00' WHERE key = 'bad'")
+        damage.execute(f"UPDATE records SET {change} WHERE key = 'bad'")
     damage.close()
 
     faults = {}
@@ -114,10 +149,13 @@ async def test_what_can_be_read_of_a_damaged_store_is_kept(tmp_path):
     assert dict((await opened(store.folder)).all("zones")) == {"good": "fire"}
 
 
-async def test_a_store_that_is_deleted_while_in_use_is_written_again(tmp_path):
+@pytest.mark.parametrize("between_attempts", [False, True])
+async def test_a_store_that_is_deleted_while_in_use_is_written_again(tmp_path, between_attempts):
     store = await opened(tmp_path / "state")
     store.put("zones", "bay1", "fire")
     await store._commit()
+    if between_attempts:
+        await store._worker.call(store._database.close)  # as after a write to a full disk
     (store.folder / "agent.db").unlink()
     assert "removed" in await store._commit()
     await store.close()
