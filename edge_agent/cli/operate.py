@@ -12,7 +12,6 @@ from edge_agent.access.client import AgentClient
 from edge_agent.access.signing import signed_command
 from edge_agent.access.tokens import TOKEN_VARIABLE, find_token
 from edge_agent.cli.options import echo_json, json_option
-from edge_agent.config.base import did_you_mean
 from edge_agent.config.site import load_site
 from edge_agent.delivery.wording import describe
 from edge_agent.errors import InputError, RunError
@@ -103,20 +102,8 @@ def shelve(name: str | None, sensor: str | None, zone: str | None, span: str, en
     """Set the sensor or zone NAME aside, so that it raises no alarm until the time is up."""
     if sum(given is not None for given in (name, sensor, zone)) != 1:
         raise InputError("give one of NAME, --sensor and --zone")
-    target = {"sensor": sensor, "zone": zone} if name is None else {_what_is(name, shared["site_path"]): name}
+    target = {"name": name, "sensor": sensor, "zone": zone}
     _send({"action": "unshelve" if end else "shelve", "seconds": parse_duration(span)} | target, **shared)
-
-
-def _what_is(name: str, site_path: Path | None) -> str:
-    if site_path is None:
-        raise InputError("without -c SITE, say --sensor NAME or --zone NAME")
-    site = load_site(site_path)
-    sensors, zones = [sensor.id for sensor in site.sensor], list(site.zones)
-    if name in sensors and name in zones:
-        raise InputError(f"{name!r} is both a sensor and a zone: say --sensor or --zone")
-    if name not in sensors and name not in zones:
-        raise InputError(f"no sensor or zone {name!r}{did_you_mean(name, sensors + zones)}")
-    return "sensor" if name in sensors else "zone"
 
 
 @click.command()

@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
+from collections.abc import Collection
 
 from edge_agent.delivery.direct import Direct
-from edge_agent.delivery.letters import Lane, Letter, Send, SendError
+from edge_agent.delivery.letters import Lane, Letter, Send, SendError, is_fire
 from edge_agent.delivery.outbox import Line, Outbox
 from edge_agent.delivery.wording import summarise
 from edge_agent.errors import InputError
@@ -18,6 +19,8 @@ LONGEST_RETRY_S = {Lane.ALARM: 8.0, Lane.FAULT: 30.0, Lane.REJECTED: 300.0}
 LONGEST_RETRY_AFTER_S = {Lane.ALARM: 60.0, Lane.FAULT: 3600.0, Lane.REJECTED: 3600.0}
 FAILURES_TO_FAULT = 5
 REJECTIONS_TO_STEP_ASIDE = 3
+FAILURES_TO_TRY_PAST = 5
+MOST_AHEAD_OF_A_FIRE = 8
 GROUP_PATIENCE = 6  # faults that keep coming are told after so many times group_wait
 LISTED_IN_GROUP = 50
 
@@ -38,6 +41,14 @@ async def attempt(line: Line, send: Send, letter: Letter) -> SendError | None:
         return failure
     line.error = None
     return None
+
+
+def _first_alarm(letters: Collection[Letter]) -> Letter:
+    """The oldest, unless a fire is far back in the queue. Then its zone goes first, still in that zone's order."""
+    ahead, fire = next(((n, letter) for n, letter in enumerate(letters) if is_fire(letter.event)), (0, None))
+    if fire and ahead > MOST_AHEAD_OF_A_FIRE:
+        return next(letter for letter in letters if letter.event.get("zone") == fire.event["zone"])
+    return next(iter(letters))
 
 
 class ChannelLine(Line):
@@ -69,7 +80,7 @@ class ChannelLine(Line):
                 await self.send.prepare()
             except InputError as error:
                 self.error = str(error)
-                self.report("notify", f"cannot deliver to {self.name}: {error}")
+                self._complain(error)
 
     async def _empty(self, lane: Lane) -> None:
         failures = 0
@@ -79,18 +90,41 @@ class ChannelLine(Line):
             if letter is None or due > time.monotonic():
                 await wait_for(self._wake[lane], due - time.monotonic())
                 continue
-            if failure := await attempt(self, self.send, letter):
+            failure = await self._try(letter)
+            if failure is None or await self._try_past(letter, failure):
+                failures = 0
+            else:
                 failures += 1
                 self._retry_at[lane] = time.monotonic() + back_off(failures, lane)
-                self._failed(letter, failure)
-            else:
-                failures = self._failures_in_a_row = 0
-                self.finish(letter, "delivered")
-                self._retry_at[Lane.FAULT] = -math.inf  # the receiver is back
-                if not self.lanes[Lane.REJECTED]:
-                    self.report("notify", None)
             for wake in self._wake.values():
                 wake.set()
+
+    async def _try(self, letter: Letter) -> SendError | None:
+        if failure := await attempt(self, self.send, letter):
+            self._failed(letter, failure)
+            return failure
+        self._failures_in_a_row = 0
+        self.finish(letter, "delivered")
+        self._retry_at[Lane.FAULT] = -math.inf  # the receiver is back
+        if not self.lanes[Lane.REJECTED]:
+            self.report("notify", None)
+        return None
+
+    async def _try_past(self, stuck: Letter, failure: SendError) -> bool:
+        """A receiver that takes a later letter is not down: it fails on this one, which must not hold up a fire."""
+        if not failure.unclear or stuck.attempts < FAILURES_TO_TRY_PAST or stuck.lane is Lane.REJECTED:
+            return False
+        behind = [
+            letter
+            for letter in self
+            if stuck.lane <= letter.lane <= Lane.FAULT
+            and letter is not stuck
+            and (is_fire(letter.event) or not is_fire(stuck.event))
+        ]
+        if not behind or await self._try(min(behind, key=lambda letter: (not is_fire(letter.event), letter.attempts))):
+            return False
+        self._step_aside(stuck, failure)
+        return True
 
     def _next(self, lane: Lane) -> tuple[Letter | None, float]:
         """The lane's next letter, and when it may go."""
@@ -98,7 +132,8 @@ class ChannelLine(Line):
             return None, math.inf
         asked_at, pause = self._hold
         due = max(self._retry_at[lane], asked_at + min(pause, LONGEST_RETRY_AFTER_S[lane]))
-        return next(iter(self.lanes[lane].values())), due
+        letters = self.lanes[lane].values()
+        return _first_alarm(letters) if lane is Lane.ALARM else next(iter(letters)), due
 
     async def _gather(self) -> None:
         waiting, wake = self.lanes[Lane.GATHERING].values(), self._wake[Lane.GATHERING]
@@ -143,8 +178,15 @@ class ChannelLine(Line):
         if failure.retry_after:
             self._hold = time.monotonic(), failure.retry_after
         self._failures_in_a_row += 1
-        steps_aside = failure.rejected and letter.attempts >= REJECTIONS_TO_STEP_ASIDE and letter in self
-        if steps_aside:
+        if failure.rejected and letter.attempts >= REJECTIONS_TO_STEP_ASIDE:
+            self._step_aside(letter, failure)
+        elif self._failures_in_a_row == FAILURES_TO_FAULT:
+            self._complain(failure)
+
+    def _step_aside(self, letter: Letter, failure: SendError) -> None:
+        if letter in self:
             self.move(letter, Lane.REJECTED)
-        if steps_aside or self._failures_in_a_row == FAILURES_TO_FAULT:
-            self.report("notify", f"cannot deliver to {self.name}: {failure}")
+            self._complain(failure)
+
+    def _complain(self, error: Exception) -> None:
+        self.report("notify", f"cannot deliver to {self.name}: {error}")

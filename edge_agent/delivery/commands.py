@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from edge_agent.access.guard import Guard, json_response, refusal
 from edge_agent.access.signing import MAX_COMMAND_BYTES, open_command
 from edge_agent.alarms.actions import Action
-from edge_agent.config.base import explain
+from edge_agent.config.base import did_you_mean, explain
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.events import Payload, iso_time
 from edge_agent.runtime.service import Host, Service
@@ -42,11 +42,23 @@ class Commands(Service):
         sensors = self.host.site.sensor
         if isinstance(fields, dict) and fields.get("action") == "drill" and not fields.get("zone") and sensors:
             fields["zone"] = sensors[0].zone  # a drill goes to every channel, whichever zone it names
+        if isinstance(fields, dict) and isinstance(name := fields.get("name"), str):
+            if fields.get("zone") or fields.get("sensor"):
+                raise InputError("give one of name, sensor and zone")
+            fields[self._what_is(fields.pop("name"))] = name
         try:
             action = Action.model_validate(fields)
         except ValidationError as error:
             raise InputError("; ".join(explain(error))) from None
         return self.host.act(action, by)
+
+    def _what_is(self, name: str) -> str:
+        sensors, zones = [sensor.id for sensor in self.host.site.sensor], list(self.host.site.zones)
+        if name in sensors and name in zones:
+            raise InputError(f"{name!r} is both a sensor and a zone: say which, as with --sensor or --zone")
+        if name not in sensors and name not in zones:
+            raise InputError(f"no sensor or zone {name!r}{did_you_mean(name, sensors + zones)}")
+        return "sensor" if name in sensors else "zone"
 
     async def _on_request(self, request: web.Request) -> web.Response:
         by = self._guard.operator(request)

@@ -56,7 +56,7 @@ class Direct:
         except InputError as error:
             raise SendError(str(error)) from None
         if not sent:
-            raise SendError(f"{self._service.service_name} cannot be reached or refuses the message")
+            raise SendError(f"{self._service.service_name} cannot be reached or refuses the message", unclear=True)
 
     def _send(self, event: Payload, jpeg: bytes | None) -> bool:
         service = self.load()

@@ -20,8 +20,6 @@ from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.stamp import age
 from edge_agent.store.worker import wait_for
 
-_SHUTDOWN_STATES: dict[Result, str] = {"delivered": "confirmed", "cancelled": "cancelled"}
-
 
 def is_redundant(event: Payload, line: Line) -> bool:
     """A repeat adds nothing while the fire or an earlier repeat still waits for the same channel."""
@@ -56,7 +54,7 @@ class Dispatcher:
             if isinstance(line, ChannelLine | ShutdownLine) and notify == before.get(name):
                 line.send = send  # its secrets may be new, and what is in flight goes on
             elif notify.channel == "shutdown":
-                self._outbox.add(ShutdownLine(name, self._outbox, send, notify.expires))
+                self._outbox.add(ShutdownLine(name, self._outbox, send, notify))
             else:
                 self._outbox.add(ChannelLine(name, self._outbox, send))
         self._people = {name: notify for name, notify in channels.items() if notify.channel != "shutdown"}
@@ -81,7 +79,9 @@ class Dispatcher:
 
     def on_shutdown_result(self, name: str, letter: Letter, result: Result) -> None:
         if incident := self._incidents.get(letter.event["incident"]):
-            incident.shutdowns[name] = state = _SHUTDOWN_STATES.get(result, "unconfirmed")
+            # Only the incident's end calls a shutdown off. A channel that went away has left the plant running.
+            state = "confirmed" if result == "delivered" else "cancelled" if incident.closed else "unconfirmed"
+            incident.shutdowns[name] = state
             self._incidents.save(incident)
             asyncio.get_running_loop().call_soon(self._announce_result, incident, name, state, letter)
 
@@ -96,7 +96,7 @@ class Dispatcher:
         self.report_shutdowns(incident)
         for name in self._shutdowns:
             line = self._outbox.lines[name]
-            for letter in [letter for letter in line if letter.event["incident"] == incident.id]:
+            for letter in [letter for letter in line if letter.event.get("incident") == incident.id]:
                 line.finish(letter, "cancelled")
 
     async def run(self) -> None:

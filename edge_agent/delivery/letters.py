@@ -15,12 +15,16 @@ Send: TypeAlias = Callable[[Payload], Awaitable[None]]
 
 
 class SendError(Exception):
-    """Its text is shown to people, so it holds no URL or secret. `rejected`: the receiver objects to this message."""
+    """Its text is shown to people, so it holds no URL or secret.
 
-    def __init__(self, reason: str, *, retry_after: float = 0.0, rejected: bool = False) -> None:
+    `rejected`: the receiver objects to this message. `unclear`: it may be down, or may fail on this message alone.
+    """
+
+    def __init__(self, reason: str, *, retry_after: float = 0.0, rejected: bool = False, unclear: bool = False) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
         self.rejected = rejected
+        self.unclear = unclear
 
 
 class Lane(IntEnum):

@@ -66,9 +66,9 @@ class Confirmations:
 class ShutdownLine(Line):
     """Each command has a task, so that one zone's dead relay holds up no other's."""
 
-    def __init__(self, name: str, outbox: Outbox, send: Send, expires: float) -> None:
+    def __init__(self, name: str, outbox: Outbox, send: Send, notify: Notify) -> None:
         super().__init__(name, outbox)
-        self.send, self.expires = send, expires
+        self.send, self._notify = send, notify
         self._new: asyncio.Queue[Letter] = asyncio.Queue()
 
     def admit(self, letter: Letter) -> None:
@@ -81,12 +81,18 @@ class ShutdownLine(Line):
                 commands.create_task(self._pursue(await self._new.get()))
 
     async def _pursue(self, letter: Letter) -> None:
+        # After an edit of the site file, the name under which the letter waited may be another device's.
+        if letter.event["type"] != "shutdown" or not self._notify.covers(letter.event["zone"]):
+            letter.error = "the channel was changed"
+            self.finish(letter, "expired")
+            return
         result: Result = "expired"
+        expires = self._notify.expires
         # After a reboot nothing says for sure how old the command is.
-        remaining = self.expires - age(letter.posted) if same_boot(letter.posted) else 0
+        remaining = expires - age(letter.posted) if same_boot(letter.posted) else 0
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(remaining):
-                while remaining > 0 and letter in self and age(letter.posted) < self.expires:
+                while remaining > 0 and letter in self and age(letter.posted) < expires:
                     began = time.monotonic()
                     if (failure := await attempt(self, self.send, letter)) is None:
                         result = "delivered"

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 Picture: TypeAlias = Callable[[Payload], Awaitable[bytes | None]]
 
 _ABOUT_THIS_MESSAGE = (400, 409, 413, 415, 422)
+_ABOUT_THE_SERVICE = (429, 502, 503, 504)
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
@@ -89,6 +90,7 @@ class Webhook:
         except aiohttp.ClientConnectorError as error:
             raise SendError(f"cannot connect to {error.host}:{error.port}") from None
         except aiohttp.ClientError as error:
-            raise SendError(type(error).__name__) from None  # its text may hold the URL
+            raise SendError(type(error).__name__, unclear=True) from None  # its text may hold the URL
         if not 200 <= status < 300:
-            raise SendError(f"HTTP {status}", retry_after=wait, rejected=status in _ABOUT_THIS_MESSAGE)
+            unclear = not wait and status not in _ABOUT_THE_SERVICE
+            raise SendError(f"HTTP {status}", retry_after=wait, rejected=status in _ABOUT_THIS_MESSAGE, unclear=unclear)

@@ -192,3 +192,19 @@ def test_a_shutdown_expires_instead_of_arriving_late(plant, client, receiver):
     agent.start()
     assert client.wait_event(type="shutdown_result")["result"] == "unconfirmed"
     assert not receiver.events("shutdown")
+
+
+def test_a_waiting_shutdown_never_goes_to_the_device_that_inherits_its_channels_name(
+    plant, client, receiver, detectors
+):
+    receiver.answer = lambda channel, event: 503 if channel.startswith("/bay1") else 200
+    notify = [receiver.notify("shutdown", url=f"{receiver.url}/{zone}", zones=[zone]) for zone in ("bay1", "bay2")]
+    notify.append(receiver.notify("shutdown", url=f"{receiver.url}/bay1", name="removed"))
+    agent = plant(sensor=[*detectors, sensor("far", "gas", "bay2", binary=True)], notify=notify)
+    rise(client, "gas", "smoke")
+    wait_until(lambda: receiver.calls)
+    agent.keys["notify"] = [notify[1]]
+    agent.reload()
+    for channel in ("shutdown", "removed"):
+        assert client.wait_event(type="shutdown_result", channel=channel)["result"] == "unconfirmed"
+    assert not receiver.events("bay2")

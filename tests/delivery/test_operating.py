@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import stat
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.brokers import free_port
 
+from edge_agent.access import client as access_client
 from edge_agent.access.client import AgentClient
 from edge_agent.access.signing import open_command
 from edge_agent.access.tokens import Holder
@@ -63,6 +65,32 @@ def test_the_commands_work_with_no_set_up_and_are_recorded_with_who_and_when(pla
     assert unheard.exit_code == 1 and "sms: NOT delivered" in unheard.stdout
     agent.stop()
     assert "no agent answers" in run("drill").stderr
+
+
+def test_a_fire_can_be_dealt_with_despite_a_half_edited_sensor_a_deleted_folder_and_a_stale_token(
+    plant, client, tmp_path, monkeypatch
+):
+    agent = plant()
+
+    def run(*words):
+        return CliRunner().invoke(cli, [*words, "-c", str(agent.site_path)], env={"XDG_STATE_HOME": str(tmp_path)})
+
+    agent.keys["sensor"].append({"id": "half-edited"})
+    agent.write_site()
+    assert "gas for 60 min" in run("shelve", "gas").stdout
+    assert "did you mean 'smoke'" in run("shelve", "smok").stderr
+
+    shutil.rmtree(agent.state_dir.rename(tmp_path / "deleted"))
+    client.publish("plant/smoke", 1)
+    agent.wait(lambda: run("ack", "bay1").exit_code == 0, "the acknowledgement")
+
+    del agent.keys["state_dir"]
+    agent.write_site()
+    monkeypatch.setattr(access_client, "SERVICE_STATE_FOLDER", agent.state_dir)
+    assert run("shelve", "bay1").exit_code == 0
+    (tmp_path / "edge-agent/plant1").mkdir(parents=True)
+    (tmp_path / "edge-agent/plant1/token").write_text("left-by-a-run-by-hand")
+    assert run("shelve", "bay1", "--end").exit_code == 0
 
 
 def test_acting_needs_an_operator_and_other_sites_are_refused(plant):

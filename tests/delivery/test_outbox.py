@@ -14,7 +14,7 @@ from support.receivers import Receiver
 
 from edge_agent.config.delivery import Notify
 from edge_agent.config.site import parse_site
-from edge_agent.delivery import wording
+from edge_agent.delivery import channel_line, wording
 from edge_agent.delivery.desk import Delivery
 from edge_agent.delivery.letters import SendError
 from edge_agent.delivery.webhook import Webhook, retry_after
@@ -82,6 +82,13 @@ async def test_fires_are_kept_beyond_the_bound(start, receiver):
     assert await until(lambda: len(found := receiver.events(type="zone")) >= 15 and found) == fires
 
 
+async def test_a_fire_goes_ahead_of_a_backlog_of_other_zones_warnings_but_not_of_its_own(start, receiver):
+    daemon = await start()
+    others, own = [zone("warning", f"other{number}") for number in range(20)], [zone("warning"), zone("fire")]
+    daemon.announce([*others, *own])
+    assert await until(lambda: len(found := receiver.events()) == 22 and found) == own + others
+
+
 async def test_a_fire_does_not_wait_for_a_fault_in_flight(start, receiver, cleanup):
     entered, release = threading.Event(), threading.Event()
     cleanup.callback(release.set)
@@ -114,6 +121,27 @@ async def test_a_message_that_the_receiver_rejects_steps_aside_and_is_not_lost(s
     warning, fire = zone("warning"), zone("fire")
     daemon.announce([warning, fire])
     assert await until(lambda: len(found := receiver.events()) == 2 and found) == [fire, warning]
+
+
+async def test_a_message_on_which_the_receiver_fails_holds_up_no_fire_and_no_fault(start, receiver, monkeypatch):
+    monkeypatch.setattr(channel_line, "FIRST_RETRY_S", 0.005)
+    receiver.answer = lambda _, sent: 500 if sent["type"] == "drill" else 200
+    daemon = await start()
+    drills, fire, broken = [event("drill", zone="bay1") for _ in range(2)], zone("fire"), fault()
+    daemon.announce([*drills, broken, fire])
+    assert await until(lambda: len(found := receiver.events()) == 2 and found) == [fire, broken]
+    receiver.answer = lambda *_: 200
+    await until(lambda: len(receiver.events(type="drill")) == 2)
+
+
+async def test_a_long_outage_changes_no_order(start, receiver, monkeypatch):
+    monkeypatch.setattr(channel_line, "FIRST_RETRY_S", 0.001)
+    answers = iter([503] * 7)
+    receiver.answer = lambda *_: next(answers, 200)
+    daemon = await start()
+    warning, fire = zone("warning"), zone("fire")
+    daemon.announce([warning, fire])
+    assert await until(lambda: len(found := receiver.events()) == 2 and found) == [warning, fire]
 
 
 async def test_a_flapping_warning_is_told_once_and_again_when_another_sensor_joins(start, receiver):
