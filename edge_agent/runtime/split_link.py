@@ -54,7 +54,10 @@ class SplitLink(MqttLink):
         decided = asyncio.Event()
         side.on_connection = lambda connected: decided.set()
         task = self._side_task = asyncio.create_task(self._serve_side(side, client.address))
-        side.on_fault = lambda component, fault: task.cancel() if fault else None  # the first will report a refusal
+
+        def on_fault(component: str, fault: str | None) -> None:
+            if fault:
+                task.cancel()  # the first connection will ask, and report the refusal
 
         def on_end(_: object) -> None:
             decided.set()
@@ -64,6 +67,7 @@ class SplitLink(MqttLink):
             if not task.cancelled() and (error := task.exception()) and not client.closed.done():
                 client.closed.set_exception(error)
 
+        side.on_fault = on_fault
         task.add_done_callback(on_end)
         await decided.wait()
         if side.connected and not task.done():
