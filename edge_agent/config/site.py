@@ -74,7 +74,7 @@ def parse_site(keys: dict[str, Any], path: Path = Path("site.toml")) -> Site:
 
 
 def load_site(path: Path, only: Collection[str] | None = None) -> Site:
-    """With `only`, other top-level keys are left out: a half-edited sensor must not stand in the way of an ack."""
+    """With `only`, other top-level keys are left out: a wrong sensor key must not stand in the way of an ack."""
     try:
         if path.stat().st_size > MAX_SITE_BYTES:
             raise InputError(f"{path}: a site file may be at most {MAX_SITE_BYTES >> 20} MiB")

@@ -165,6 +165,7 @@ class Monitor(Saved):
 
     def note_reset(self, now: float) -> None:
         self.guarded_until = now + REPLAY_GUARD_S
+        self.seen_rising = False  # one rise warrants one shutdown
 
     def refresh(self, now: float) -> Condition:
         """Returns the very same object while nothing has changed."""

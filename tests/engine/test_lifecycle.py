@@ -80,3 +80,8 @@ def test_a_drill_changes_no_state():
 def test_an_impossible_action_is_refused_with_the_reason(action, keys, error, text):
     with pytest.raises(error, match=text):
         burning().act(action, **keys)
+
+
+def test_the_end_of_a_shelf_raises_the_old_alarm_again_but_not_its_shutdown():
+    room = burning().say("heat", 0.0, 1.0).act("shelve", seconds=60).act("reset", outcome="false_alarm").run(100)
+    assert (room.state, len(room.of("shutdown_warranted"))) == ("fire", 1)
