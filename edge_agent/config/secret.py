@@ -11,6 +11,8 @@ from pydantic_core import CoreSchema
 from edge_agent.config.base import Section, SitePath
 from edge_agent.errors import InputError
 
+_FORMS = 'give the text itself in quotes, or one of { file = "…" }, { env = "…" } and { credential = "…" }'
+
 
 class Secret(Section):
     """Written as "text", { file = "path" }, { env = "NAME" } or { credential = "name" }."""
@@ -24,12 +26,14 @@ class Secret(Section):
     @model_validator(mode="before")
     @classmethod
     def _accept_bare_text(cls, keys: Any) -> Any:
+        if not isinstance(keys, str | dict | Secret):
+            raise ValueError(_FORMS)
         return {"value": keys} if isinstance(keys, str) else keys
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if sum(source is not None for source in (self.value, self.file, self.env, self.credential)) != 1:
-            raise ValueError('give the text itself, or one of { file = "…" }, { env = "…" } and { credential = "…" }')
+            raise ValueError(_FORMS)
         return self
 
     @classmethod
