@@ -66,16 +66,20 @@ def predicted_advice(table: Table) -> Advice:
     ]
     if not found.familiar:
         reasons.append(f"This table is unlike anything that it was built on, most of all in: {found.oddest}.")
-    outcome = "beat" if found.beats_aggregation else "did not clearly beat"
+    outcome = "beat" if found.beats_aggregation else "did not beat"
     reasons.append(
         f"On sources that it had not seen, prediction {outcome} always choosing aggregation: "
         f"it was right {figures['accuracy']:.0%} of the time against {figures['aggregation_accuracy']:.0%}, "
         f"and lost {100 * figures['regret']:.2f} points of accuracy against {100 * figures['aggregation_regret']:.2f}."
     )
     trusted = found.familiar and found.beats_aggregation
-    if not trusted:
-        reasons.append("So this is only the safe default. We recommend measuring: run again with --measure.")
-    details = {"measured": False, "recommend_measuring": not trusted, **asdict(found)}
+    broad = 2 * figures["sources_gained"] > figures["sources"]
+    if found.beats_aggregation and not broad:
+        reasons.append(f"That gain came from only {figures['sources_gained']} of {figures['sources']} sources.")
+    if not (trusted and broad):
+        caution = "So this is only a guess." if trusted else "So this is only the safe default."
+        reasons.append(f"{caution} We recommend measuring: run again with --measure.")
+    details = {"measured": False, "recommend_measuring": not (trusted and broad), **asdict(found)}
     return Advice(found.predicted if trusted else BASELINE, reasons, details, list(table.notes))
 
 

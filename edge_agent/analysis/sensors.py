@@ -191,11 +191,12 @@ def _needed(table: Table, folds: list[Fold], ranked: list[str], guesses: Ints) -
 
 
 def _guesses(table: Table, fold: Fold) -> Ints:
-    return np.asarray(fold.fit(table).predict(table.values[fold.test]))
+    return np.asarray(fold.fit(table).predict(table.values[fold.test]), np.intp)
 
 
 def _truth(table: Table, folds: list[Fold]) -> Ints:
-    return table.labels[np.concatenate([fold.test for fold in folds])]
+    tested: Ints = np.concatenate([fold.test for fold in folds])
+    return table.labels[tested]
 
 
 def _balanced(correct: NDArray[np.bool_], truth: Ints) -> float:

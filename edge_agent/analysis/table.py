@@ -157,7 +157,7 @@ def typical_values(values: Floats) -> Floats:
     """Each column's median, or 0 for an empty one: what stands in for a missing value."""
     ordered, counts = np.sort(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0)
     middle = np.take_along_axis(ordered, np.stack([(counts - 1) // 2, counts // 2]), axis=0)
-    return np.nan_to_num((middle / 2).sum(axis=0))
+    return np.asarray(np.nan_to_num((middle / 2).sum(axis=0)))
 
 
 @dataclass(frozen=True)

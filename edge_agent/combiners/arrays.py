@@ -67,7 +67,7 @@ def first_largest(by_class: Floats) -> NDArray[np.integer]:
     """argmax along axis 0. NumPy's own pays for every sample, which dominates with few classes."""
     classes = len(by_class)
     if classes == 2:
-        return (by_class[1] > by_class[0]).view(np.uint8)
+        return np.asarray(by_class[1] > by_class[0]).view(np.uint8)
     if classes > FEW_CLASSES:
         return np.asarray(by_class.argmax(axis=0))
     countdown = np.arange(classes, 0, -1, dtype=np.uint8)[:, None]

@@ -147,7 +147,8 @@ def _upsampled(winners: Ints, seed: int) -> Ints:
 
 def _fit(signatures: Floats, winners: Ints, seed: int) -> Any:
     reduction = PCA(min(COMPONENTS, len(signatures)), svd_solver="full")
-    forest = RandomForestClassifier(TREES, random_state=seed)
+    # Weights balance the classes as the paper's up-sampling does, but within the training sets alone.
+    forest = RandomForestClassifier(TREES, class_weight="balanced", random_state=seed)
     return make_pipeline(StandardScaler(), reduction, forest).fit(signatures, winners)
 
 

@@ -38,7 +38,7 @@ def predict_method(table: Table, folder: Path = FOLDER) -> Prediction:
     session = open_session((folder / META_MODEL).read_bytes())
     probabilities = session.run(None, {session.get_inputs()[0].name: own.astype(np.float32)})[0][0]
     distances, left_out = distances_between(own, known)[0], meta["evaluation"]["sources_left_out"]
-    nearest = distances.argmin()
+    nearest, by_source = distances.argmin(), left_out.pop("by_source").values()
     return Prediction(
         predicted=meta["classes"][probabilities.argmax()],
         probabilities={name: round(float(p), 3) for name, p in zip(meta["classes"], probabilities, strict=True)},
@@ -47,17 +47,14 @@ def predict_method(table: Table, folder: Path = FOLDER) -> Prediction:
         familiar=bool(distances[nearest] <= meta["familiar_within"]),
         oddest=NAMES[(np.abs(own[0] - known[nearest]) / _scale(known)).argmax()],
         beats_aggregation=_beats_aggregation(left_out),
-        evaluation={name: figure for name, figure in left_out.items() if name != "by_source"},
+        evaluation=left_out | {"sources": len(by_source), "sources_gained": sum(map(_beats_aggregation, by_source))},
     )
 
 
-def _beats_aggregation(left_out: dict[str, Any]) -> bool:
-    """Overall on both measures, and by regret on most sources, so that one lucky source does not decide."""
-    overall = (
-        left_out["regret"] < left_out["aggregation_regret"] and left_out["accuracy"] > left_out["aggregation_accuracy"]
+def _beats_aggregation(figures: dict[str, Any]) -> bool:
+    return bool(
+        figures["regret"] < figures["aggregation_regret"] and figures["accuracy"] > figures["aggregation_accuracy"]
     )
-    wins = [source["regret"] < source["aggregation_regret"] for source in left_out["by_source"].values()]
-    return bool(overall and np.mean(wins) > 0.5)
 
 
 def distances_between(signatures: Floats, known: Floats) -> Floats:
