@@ -117,8 +117,8 @@ def main():
     changing, still = jpegs(scene, moving=True), jpegs(scene, moving=False)
     mobilenet, efficientnet = rival_network(MOBILENET_V2, False), rival_network(EFFICIENTNET_B0, True)
 
-    def pillow(n):
-        return Image.open(io.BytesIO(changing[n])).convert("RGB").resize((224, 224))
+    def pillow(n, resample=None):
+        return Image.open(io.BytesIO(changing[n])).convert("RGB").resize((224, 224), resample)
 
     def plain_pipeline(n):
         mobilenet.run(None, {"pixels": np.asarray(pillow(n), np.float32).transpose(2, 0, 1)[None] / 255})
@@ -128,6 +128,7 @@ def main():
         {
             "Pillow decode and resize, 1080p": pillow,
             "the same, then MobileNetV2": plain_pipeline,
+            "Pillow with its quicker bilinear filter": lambda n: pillow(n, Image.Resampling.BILINEAR),
             "agent, changing 1080p": agent("rgb", changing, skips=0),
             "agent, unchanged 1080p": agent("rgb", still, skips=1),
             "EfficientNet-B0 at 224 px": lambda n: efficientnet.run(None, {"pixels": grey}),
@@ -138,8 +139,9 @@ def main():
     print(f"1080p frames of {len(changing[0]) // 1000} kB; CPU time on one thread")
     for name, value in ms.items():
         print(f"{value:8.2f} ms  {name}")
-    plain, pipeline, changed, unchanged, b0, thermal = ms.values()
+    plain, pipeline, bilinear, changed, unchanged, b0, thermal = ms.values()
     print(f"changing frame against Pillow alone:   {plain / changed:5.2f}× (target 2)")
+    print(f"changing frame against bilinear alone: {bilinear / changed:5.2f}×")
     print(f"changing frame against the pipeline:   {pipeline / changed:5.2f}×")
     print(f"unchanged against changing:            {changed / unchanged:5.2f}× (target 2)")
     print(f"thermal frame against EfficientNet-B0: {b0 / thermal:5.2f}× (target 4)")

@@ -19,6 +19,7 @@ from edge_agent.vision.views import ThermalViews, View, rgb_view
 FORMAT = 1
 UNCHANGED_WITHIN = 8  # levels of 255, in every block
 SUSPECT = 0.2  # from this score on, no frame is skipped
+PAST_LEVEL = 0.9  # the least score of a frame past alarm_at: a model may be earlier than that level, never later
 FROZEN_FRAMES = 10
 COVERED_FRAMES = 3
 COVERED_S = 5.0
@@ -78,7 +79,11 @@ class Camera:
         if not skipped:
             self._p_fire, self.embedding, _ = self._run(model, view, scene)
             self._scored, self._scored_at = (model, view.blocks), now
-        return FrameScore(self._p_fire, view.peak, self._fault(view, repeated, now), skipped)
+        past_level = view.peak is not None and view.peak >= self.sensor.level
+        p_fire = max(PAST_LEVEL, self._p_fire) if past_level else self._p_fire
+        fault = self._fault(view, repeated, now)
+        # A fire is not a fault: a flame in a dark room, or the last frame of a camera that it destroyed, is evidence.
+        return FrameScore(p_fire, view.peak, None if p_fire > 0.5 else fault, skipped)
 
     def snapshot(self) -> dict[str, Any]:
         """The learned scenery."""
@@ -123,7 +128,4 @@ class Camera:
     def _fault(self, view: View, repeated: bool, now: float) -> Literal["frozen", "covered"] | None:
         covered = self._blanks.lasted(view.blank, now, COVERED_FRAMES, COVERED_S)
         frozen = self._repeats.lasted(repeated, now, FROZEN_FRAMES, self.sensor.frozen_after)
-        # A fire is not a fault: a flame in a dark room, or the last frame of a camera that it destroyed, is evidence.
-        if self._p_fire > 0.5 or (view.peak is not None and view.peak >= self.sensor.level):
-            return None
         return "covered" if covered else "frozen" if frozen else None

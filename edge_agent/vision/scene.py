@@ -74,15 +74,15 @@ class Scene:
 
     def hidden(self, blocks: Blocks) -> Region:
         """The blocks that are scenery in this frame."""
-        hidden, covered = np.zeros_like(self._unmoved), np.zeros_like(self._unmoved)
+        hidden, brighter = np.zeros_like(self._unmoved), np.zeros_like(self._unmoved)
         light = _light(blocks)
         for look in self._looks:
             alike = look.region & _alike(blocks, look.blocks, np.float32(light / look.light), ALIKE_WITHIN)
             if alike.sum() > 0.4 * look.region.sum():
                 hidden |= alike
-                covered |= look.region
+                brighter |= look.region & ((blocks - look.blocks).sum(0) > ALIKE_WITHIN)
         # Parts of a flame can match the poster behind it, so the model also gets what surrounds a bright change.
-        intruding = covered & ~hidden & (blocks.max(0) > BRIGHT)
+        intruding = brighter & ~hidden & (blocks.max(0) > BRIGHT)
         return hidden & ~_grown(intruding, 2) if intruding.any() else hidden
 
     def snapshot(self) -> list[dict[str, Any]]:

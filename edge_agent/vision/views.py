@@ -35,7 +35,9 @@ class View(NamedTuple):
 def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> View:
     pixels = inputs.rgb_input(frame.image, sensor.mask, shape)
     blocks = np.asarray(Image.fromarray(pixels).reduce(BLOCK)).transpose(2, 0, 1).astype(np.int16, order="C")
-    brightness = np.where(inputs.masked_region(sensor.mask, blocks.shape[1:]), np.nan, blocks.max(0))
+    brightness = blocks.max(0).astype(np.float32)
+    if sensor.mask:
+        brightness[inputs.masked_region(sensor.mask, brightness.shape)] = np.nan
     # Counting, not taking the largest, lets a clock drawn over a black picture pass for black.
     few = 0.02 * np.count_nonzero(brightness >= 0)
     black = np.count_nonzero(brightness >= BLACK_BELOW) < few

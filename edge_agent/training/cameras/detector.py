@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from edge_agent.training.cameras.backbones import EFFICIENTNET, IMAGENET_MEAN, IMAGENET_STD, MOBILENET, load_stages
 from edge_agent.training.cameras.dataset import FIRE
-from edge_agent.training.cameras.head import BIAS, WEIGHTS
+from edge_agent.training.cameras.head import BIAS, LOGIT, WEIGHTS
 from edge_agent.vision.inputs import CHANNELS, NEUTRAL, STEPS_TO_ALARM
 
 
@@ -73,7 +73,7 @@ class ThermalDetector(Detector):
     """EfficientNet-B0's first three stages, beside each cell's own highest readings."""
 
     def __init__(self, width: int = 48) -> None:
-        super().__init__(width, width)
+        super().__init__(width, width + 1)
         channels = len(CHANNELS["ir"])
         self.trunk = nn.Sequential(*load_stages(EFFICIENTNET)[:4])
         stem = self.trunk[0][0]
@@ -82,11 +82,14 @@ class ThermalDetector(Detector):
         self.shapes, self.readings = nn.Conv2d(40, width, 1), nn.Conv2d(channels, width, 1)
         self.shapes.weight.data *= 0.1
         self.readings.weight.data *= 3
+        self.head.weight.data[0, -1] = 3
 
     def features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         scaled = (pixels.permute(0, 3, 1, 2).float() - NEUTRAL["ir"]) * (2 / STEPS_TO_ALARM)
         cells = functional.relu(self.shapes(self.trunk(scaled)) + self.readings(functional.max_pool2d(scaled, 8) - 1))
-        return cells, cells.amax((2, 3))
+        # Given straight to the head, so that great heat is fire even in a shape that no simulated fire had.
+        excess = (scaled[:, :1].amax((2, 3)) - 1.6).clamp(0, 2)
+        return cells, torch.cat([cells.amax((2, 3)), excess], 1)
 
 
 def export(detector: Detector, shape: list[int]) -> bytes:
@@ -120,8 +123,8 @@ def export(detector: Detector, shape: list[int]) -> bytes:
     )
     graph.node.extend(
         [
-            helper.make_node("Gemm", ["embedding", WEIGHTS, BIAS], ["logit"]),
-            helper.make_node("Mul", ["logit", "class_signs"], ["logits"]),
+            helper.make_node("Gemm", ["embedding", WEIGHTS, BIAS], [LOGIT]),
+            helper.make_node("Mul", [LOGIT, "class_signs"], ["logits"]),
             helper.make_node("Sigmoid", ["logits"], ["probabilities"]),
         ]
     )

@@ -9,26 +9,31 @@ import torch
 
 from edge_agent.training.cameras.dataset import Example, Picture
 from edge_agent.training.cameras.detector import Detector, RgbDetector, ThermalDetector
-from edge_agent.training.cameras.rgb_examples import RgbExamples
+from edge_agent.training.cameras.rgb_examples import TALL, RgbExamples
 from edge_agent.training.cameras.thermal_examples import ThermalExamples
 
 BATCH = 32
-THERMAL_STEPS = 700
+RGB_STEPS = 450
+THERMAL_STEPS = 900
 
 log = logging.getLogger(__name__)
 
 
-def fit_thermal(pictures: Sequence[Picture], seed: int, steps: int = THERMAL_STEPS) -> Detector:
+def fit_thermal(pictures: Sequence[Picture], seed: int) -> Detector:
     torch.manual_seed(seed)
     detector = ThermalDetector()
-    _descend(detector, ThermalExamples(pictures, seed).draw, steps, {detector.trunk: 4e-4}, 5e-3)
+    _descend(detector, ThermalExamples(pictures, seed).draw, THERMAL_STEPS, {detector.trunk: 4e-4}, 5e-3)
     return detector
 
 
-def fit_rgb(pictures: Sequence[Picture], seed: int, steps: int = 450) -> Detector:
+def fit_rgb(pictures: Sequence[Picture], seed: int) -> Detector:
+    """A round on taller pictures, in which small flames are easier to learn, then one at the size that is shipped."""
     torch.manual_seed(seed)
     detector = RgbDetector()
-    _descend(detector, RgbExamples(pictures, seed).draw, steps, {detector.middle: 1e-4, detector.late: 1e-4}, 1e-3)
+    rates = {detector.middle: 1e-4, detector.late: 1e-4}
+    _descend(detector, RgbExamples(pictures, seed, TALL).draw, RGB_STEPS, rates, 1e-3)
+    torch.manual_seed(seed + 1)
+    _descend(detector, RgbExamples(pictures, seed + 1).draw, RGB_STEPS, dict.fromkeys(rates, 7e-5), 5e-4)
     return detector
 
 

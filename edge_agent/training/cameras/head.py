@@ -20,12 +20,12 @@ from edge_agent.errors import InputError, RunError
 from edge_agent.inference.model import Model, open_session, write_model
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.frames import decode_frame, read_frame_file
-from edge_agent.vision.inputs import NEUTRAL, ask, frame_input
+from edge_agent.vision.inputs import ask, frame_input
 
-WEIGHTS, BIAS = "head.weights", "head.bias"
+WEIGHTS, BIAS, LOGIT = "head.weights", "head.bias", "logit"
 LABELS = {"fire": True, "no_fire": False}
 FRAME_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".csv", ".json", ".bin", ".raw"}
-PARITY_TOLERANCE = 1e-4
+PARITY_TOLERANCE = 1e-3
 
 
 class Head(NamedTuple):
@@ -118,13 +118,13 @@ def with_head(model: bytes, head: Head) -> bytes:
     tensors[WEIGHTS].CopyFrom(numpy_helper.from_array(head.weights.astype(np.float32)[:, None], WEIGHTS))
     tensors[BIAS].CopyFrom(numpy_helper.from_array(np.array([head.bias], np.float32), BIAS))
     result: bytes = graph.SerializeToString()
-    session = open_session(result)
+    # Compared as logits, since two probabilities near 0 agree whatever the head is.
+    graph.graph.output.append(onnx.helper.make_tensor_value_info(LOGIT, onnx.TensorProto.FLOAT, None))
+    session = open_session(graph.SerializeToString())
     (pixels,) = session.get_inputs()
-    patterns = [
-        np.resize(np.array(pattern, np.uint8), pixels.shape[1:]) for pattern in probe_patterns(pixels.shape[-1])
-    ]
-    probabilities, embeddings = session.run(["probabilities", "embedding"], {pixels.name: np.stack(patterns)})
-    if not np.allclose(probabilities[:, 1], head.p_fire(embeddings), rtol=0, atol=PARITY_TOLERANCE):
+    noise = np.random.default_rng(0).integers(0, 256, (2, *pixels.shape[1:]), np.uint8)
+    logits, embeddings = session.run([LOGIT, "embedding"], {pixels.name: noise})
+    if not np.allclose(logits[:, 0], embeddings @ head.weights + head.bias, PARITY_TOLERANCE, PARITY_TOLERANCE):
         raise RunError("the ONNX model does not give what the fitted head gives")
     return result
 
@@ -139,13 +139,6 @@ def write_refitted(path: Path, model: bytes, current: Model, version: int, perfo
     keys = current.manifest.model_dump(exclude={"sha256", "test_vectors"})
     examples = [vector.input for vector in current.manifest.test_vectors]
     return write_model(path, model, examples, **keys | {"version": version, "performance": performance})
-
-
-def probe_patterns(channels: int) -> list[list[int]]:
-    """Inputs that are written as a few pixels to repeat: an empty scene, then brighter and brighter streaks in it."""
-    empty = [NEUTRAL["rgb" if channels == 3 else "ir"]] * channels
-    streaks = ([255, 200, 60], [250, 120, 20]) if channels == 3 else ([105, 60, 32, 32], [200, 32, 32, 32])
-    return [empty, *(empty * 14 + streak * 3 for streak in streaks)]
 
 
 def _head_tensors(graph: onnx.ModelProto) -> dict[str, onnx.TensorProto]:

@@ -13,6 +13,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.inference.bundle import load_model, model_path
 from edge_agent.inference.model import Model
 from edge_agent.training.cameras.dataset import Picture, read_index
+from edge_agent.training.cameras.rgb_examples import RgbExamples
 from edge_agent.vision.frames import decode_frame
 from edge_agent.vision.inputs import ask, frame_input
 
@@ -55,6 +56,10 @@ def main(data: Path, bundle: tuple[Path, ...]) -> None:
             sets[f"{picture.source}, {picture.label}"].append(picture)
     for name, pictures in sorted(sets.items()):
         _report(f"rgb: {name}", flagged(rgb, (picture.path.read_bytes() for picture in pictures)))
+    examples = RgbExamples([picture for picture in read_index(data / "rgb") if picture.left_out], seed=0)
+    for share in (0.005, 0.01, 0.02, 0.04):
+        hits = [ask(rgb, examples.with_flame(share)).p_fire > 0.5 for _ in range(100)]
+        _report(f"rgb: a flame pasted on {share:.1%} of the picture", hits)
 
     sets.clear()
     for picture in read_index(data / "ir"):

@@ -14,18 +14,21 @@ from edge_agent.training.cameras import rgb_examples, thermal_examples
 from edge_agent.training.cameras.dataset import Example, Picture, read_index
 from edge_agent.training.cameras.detector import Detector, export
 from edge_agent.training.cameras.fitting import fit_rgb, fit_thermal
-from edge_agent.training.cameras.head import probe_patterns
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.inputs import CHANNELS
+from edge_agent.vision.inputs import CHANNELS, NEUTRAL
 
 SEED = 0
 VERSION = 1
-LEFT_OUT_EXAMPLES = 1000
-FALSE_POSITIVE_SHARE = 0.01  # of views of left-out pictures without fire
+LEFT_OUT_EXAMPLES = 800
+# Left-out pictures give too few false positives to place a threshold by, so it is as high as this recall allows.
+RGB_RECALL = 0.94
+RGB_SHARPENING = 2.0  # gives a plain fire back the confidence that the raised threshold took
 SHAPES = {
     "rgb": [rgb_examples.HEIGHT, rgb_examples.WIDTH, len(CHANNELS["rgb"])],
     "ir": [thermal_examples.SIDE, thermal_examples.SIDE, len(CHANNELS["ir"])],
 }
+# A test vector is a few pixels to repeat. These draw bright streaks, or hot spots, over an empty scene.
+STREAKS = {"rgb": [NEUTRAL["rgb"]] * 84 + [250, 120, 20] * 15, "ir": [200] + [NEUTRAL["ir"]] * 67}
 DESCRIPTIONS = {
     "rgb": "MobileNetV3-Large with a flame map, tuned on public pictures and pasted flames",
     "ir": "The first stages of EfficientNet-B0, tuned on simulated fires and real aerial backgrounds",
@@ -51,9 +54,11 @@ def finish(kind: Kind, detector: Detector, pictures: Sequence[Picture], out: Pat
         thermal = thermal_examples.ThermalExamples(left_out, SEED)
         return _write(kind, detector, [thermal.draw() for _ in range(LEFT_OUT_EXAMPLES)], out)
     views = rgb_examples.RgbExamples(left_out, SEED)
-    quiet = [views.real(fire=False) for _ in range(LEFT_OUT_EXAMPLES)]
-    detector.head.bias.data -= float(np.quantile(_logits(detector, quiet), 1 - FALSE_POSITIVE_SHARE))
-    return _write(kind, detector, quiet[::4] + [views.real(fire=True) for _ in range(LEFT_OUT_EXAMPLES // 4)], out)
+    fires = [views.real(fire=True) for _ in range(LEFT_OUT_EXAMPLES)]
+    detector.head.bias.data -= float(np.quantile(_logits(detector, fires), 1 - RGB_RECALL))
+    for parameter in detector.head.parameters():
+        parameter.data *= RGB_SHARPENING
+    return _write(kind, detector, fires[::2] + [views.real(fire=False) for _ in range(LEFT_OUT_EXAMPLES // 2)], out)
 
 
 def _logits(detector: Detector, examples: Sequence[Example]) -> Floats:
@@ -71,14 +76,15 @@ def _write(kind: Kind, detector: Detector, left_out: Sequence[Example], out: Pat
     if not np.allclose(p_fire[-64:], expected, rtol=0, atol=0.03):  # the weights are rounded to half precision
         raise RunError(f"the exported {kind} model does not give what PyTorch gives")
     fire = np.array([example.cells.any() for example in left_out])
+    schema = Input(name="pixels", dtype="uint8", shape=SHAPES[kind], features=CHANNELS[kind])
     return write_model(
         out / f"{kind}.onnx",
         onnx,
-        probe_patterns(len(CHANNELS[kind])),
+        [[NEUTRAL[kind]], STREAKS[kind]],
         kind=kind,
         version=VERSION,
         description=DESCRIPTIONS[kind],
-        input=Input(name="pixels", dtype="uint8", shape=SHAPES[kind], features=CHANNELS[kind]),
+        input=schema,
         performance=round(float((p_fire[fire] > 0.5).mean() + (p_fire[~fire] <= 0.5).mean()) / 2, 3),
         tolerance=0.02,  # accelerators may compute in half precision
     )

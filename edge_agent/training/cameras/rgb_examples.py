@@ -18,7 +18,7 @@ from edge_agent.simulation.frames import flame, plant_room
 from edge_agent.training.cameras.dataset import FIRE, MAYBE_FIRE, Box, Example, Picture
 from edge_agent.vision.inputs import NEUTRAL
 
-WIDTH, HEIGHT = 256, 160
+WIDTH, HEIGHT, TALL = 256, 128, 160
 CELL = 16
 WHOLE: Box = (0, 0, 1, 1)
 SMALLEST_FLAME_PX = 11  # a boxed flame narrower than this cannot be seen, and would teach the network its background
@@ -48,7 +48,8 @@ class _Pool:
 class RgbExamples:
     """An endless, seeded supply of examples made from `pictures` alone."""
 
-    def __init__(self, pictures: Sequence[Picture], seed: int) -> None:
+    def __init__(self, pictures: Sequence[Picture], seed: int, height: int = HEIGHT) -> None:
+        self._height = height
         self._rng = rng = np.random.default_rng(seed)
         self._fires = _Pool([picture for picture in pictures if picture.fire and _is_visible(picture.boxes)], rng)
         self._quiet = _Pool([picture for picture in pictures if not picture.fire], rng)
@@ -78,10 +79,16 @@ class RgbExamples:
         """A view of a real picture, with nothing pasted in."""
         return self._example(*self._view(*(self._fires if fire else self._quiet).draw()))
 
+    def with_flame(self, share: float) -> NDArray[np.uint8]:
+        """A quiet picture with a flame whose box covers `share` of it."""
+        image, _ = self._view(self._rooms.draw()[0], [])
+        self._paste(image, self._flame(), (share * WIDTH * self._height) ** 0.5)
+        return np.asarray(image)
+
     def _example(self, image: Image.Image, boxes: list[Box]) -> Example:
         if self._rng.random() < 0.1:
             self._paint_mask(image, boxes)
-        cells = np.zeros((HEIGHT // CELL, WIDTH // CELL), np.uint8)
+        cells = np.zeros((self._height // CELL, WIDTH // CELL), np.uint8)
         for box in boxes:
             left, top, right, bottom = (np.clip(box, 0, 0.999) * (cells.shape[::-1] * 2)).astype(int)
             cells[top : bottom + 1, left : right + 1] = MAYBE_FIRE
@@ -100,7 +107,7 @@ class RgbExamples:
             middle = np.reshape(max(boxes, key=_area), (2, 2)).mean(0)
             corner = corner.clip(middle - 0.85 * size, middle - 0.15 * size).clip(0, 1 - size)
         crop = np.concatenate([corner, np.minimum(corner + size, 1)]) * (image.size * 2)
-        image = image.resize((WIDTH, HEIGHT), BILINEAR, tuple(crop))
+        image = image.resize((WIDTH, self._height), BILINEAR, tuple(crop))
         moved = ((np.reshape(boxes, (-1, 2, 2)) - corner) / size).clip(0, 1).reshape(-1, 4)
         if rng.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
@@ -147,15 +154,15 @@ class RgbExamples:
         patch.putalpha(Image.fromarray((opacity * 255).astype(np.uint8)))
         return patch
 
-    def _paste(self, image: Image.Image, sprite: Image.Image) -> Box:
+    def _paste(self, image: Image.Image, sprite: Image.Image, side: float | None = None) -> Box:
         rng = self._rng
-        side = np.exp(rng.uniform(np.log(19), np.log(110)))
+        side = side or np.exp(rng.uniform(np.log(19), np.log(110)))
         stretch = np.sqrt(np.clip(sprite.width / sprite.height, 0.4, 2)) * rng.uniform(0.85, 1.2)
-        width, height = round(side * stretch), min(round(side / stretch), HEIGHT - 1)
+        width, height = round(side * stretch), min(round(side / stretch), self._height - 1)
         sprite = sprite.resize((width, height), BILINEAR)
-        left, top = int(rng.integers(WIDTH - width)), int(rng.integers(HEIGHT - height))
+        left, top = int(rng.integers(WIDTH - width)), int(rng.integers(self._height - height))
         image.paste(sprite, (left, top), sprite)
-        return left / WIDTH, top / HEIGHT, (left + width) / WIDTH, (top + height) / HEIGHT
+        return left / WIDTH, top / self._height, (left + width) / WIDTH, (top + height) / self._height
 
     def _paint_mask(self, image: Image.Image, boxes: list[Box]) -> None:
         """A flat rectangle, as masks and the learned scene leave, unless it would hide the fire."""
@@ -163,14 +170,18 @@ class RgbExamples:
         right, bottom = self._rng.uniform(0.1, 0.6, 2) + np.array([left, top])
         if not any(box[0] < right and left < box[2] and box[1] < bottom and top < box[3] for box in boxes):
             grey = NEUTRAL["rgb"]
-            ImageDraw.Draw(image).rectangle((left * WIDTH, top * HEIGHT, right * WIDTH, bottom * HEIGHT), (grey,) * 3)
+            ImageDraw.Draw(image).rectangle(
+                (left * WIDTH, top * self._height, right * WIDTH, bottom * self._height), (grey,) * 3
+            )
 
     def _as_a_camera_sees(self, image: Image.Image) -> NDArray[np.uint8]:
         """Varies sharpness, compression, exposure and white balance, which otherwise give away a picture's source."""
         rng = self._rng
         if rng.random() < 0.3:
             scale = rng.uniform(0.55, 0.95)
-            image = image.resize((round(WIDTH * scale), round(HEIGHT * scale)), BILINEAR).resize(image.size, BILINEAR)
+            image = image.resize((round(WIDTH * scale), round(self._height * scale)), BILINEAR).resize(
+                image.size, BILINEAR
+            )
         if rng.random() < 0.3:
             file = io.BytesIO()
             image.save(file, "JPEG", quality=int(rng.integers(35, 90)))
@@ -191,4 +202,4 @@ def _area(box: Box) -> float:
 
 
 def _is_visible(boxes: list[Box]) -> bool:
-    return not boxes or max(map(_area, boxes)) * WIDTH * HEIGHT >= SMALLEST_FLAME_PX**2
+    return not boxes or max(map(_area, boxes)) * WIDTH * TALL >= SMALLEST_FLAME_PX**2

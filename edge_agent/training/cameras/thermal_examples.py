@@ -25,14 +25,14 @@ Shape = tuple[int, int]
 
 
 class ThermalExamples:
-    """An endless, seeded supply: half with temperatures, and half with counts of unknown scale."""
+    """An endless, seeded supply: some with temperatures, and the others with counts of unknown scale."""
 
     def __init__(self, pictures: Sequence[Picture], seed: int) -> None:
         self._rng = np.random.default_rng(seed)
         self._backgrounds = [Image.open(picture.path).convert("F") for picture in pictures]
 
     def draw(self) -> Example:
-        return self._radiometric() if self._rng.random() < 0.45 else self._relative()
+        return self._radiometric() if self._rng.random() < 0.4 else self._relative()
 
     def _radiometric(self) -> Example:
         rng = self._rng
@@ -43,9 +43,15 @@ class ThermalExamples:
             for _ in range(rng.integers(5)):
                 now = self._with_thing(now, rng.uniform(*WARM_THINGS[rng.integers(len(WARM_THINGS))]), 0.01)
                 usual = now if rng.random() < 0.4 else usual
+            if rng.random() < 0.15:
+                now = np.where(
+                    smooth_noise(shape, (6, 6), rng) > 0.8, np.float32(-25), now
+                )  # snow, sky or a cold store
+            if rng.random() < 0.4:
+                now = self._with_fire(now, rng.uniform(60, QUIET_UNTIL))  # a flame's shape must not be enough
             if rng.random() < 0.5:
                 peak = RISEN_FIRE_FROM + np.exp(rng.uniform(np.log(3), np.log(900)))
-                now = self._with_fire(now, peak if rng.random() < 0.7 else rng.uniform(FIRE_FROM, 180))
+                now = self._with_fire(now, peak if rng.random() < 0.7 else rng.uniform(RISEN_FIRE_FROM, 180))
             usual = now if rng.random() < 0.35 else usual + rng.uniform(0, 0.5) * (now - usual)
             now = now + rng.uniform(0, 1) * rng.standard_normal(shape, np.float32)
             hottest, usual = (pool(np.maximum, frame, (SIDE, SIDE)) for frame in (now, usual))
@@ -68,7 +74,7 @@ class ThermalExamples:
         if rng.random() < 0.35:
             flames = self._flames((scene.shape[0], scene.shape[1]), 0.2)
             low, middle, high = np.quantile(scene[::3, ::3], [0.05, 0.5, 0.95])
-            least = max(2 * (high - low), 1.8 * (scene.max() - middle))
+            least = max(2.6 * (high - low), 2 * (scene.max() - middle))
             scene = scene + flames * np.float32(least * np.exp(rng.uniform(0, 3)))
             if rng.random() < 0.3:
                 scene = np.minimum(scene, np.float32(middle + least * rng.uniform(1.5, 5)))  # the sensor saturates
@@ -83,7 +89,7 @@ class ThermalExamples:
         corner = rng.random(2) * (1 - size)
         image = image.crop(tuple(np.concatenate([corner, corner + size]) * (image.size * 2)))
         values = np.rot90(np.asarray(image.reduce(int(rng.integers(1, 3)))), int(rng.integers(4)))
-        return np.asarray((values / 255) ** np.exp(rng.normal(0.1, 0.25)), np.float32)
+        return np.asarray((values / 255) ** np.exp(rng.normal(0.2, 0.35)), np.float32)
 
     def _surroundings(self, shape: Shape) -> Floats:
         """A room or a yard in °C, at times under a cold sky."""
@@ -118,13 +124,16 @@ class ThermalExamples:
         """From 0 to 1: one small spot, a turbulent blaze, or a front that has broken up into embers."""
         rng = self._rng
         kind = rng.random()
-        size = rng.uniform(0.4, 2.5) / shape[1] if kind < 0.45 else np.exp(rng.uniform(np.log(0.015), np.log(largest)))
-        down, across = self._axes(shape, size * np.exp(rng.normal(0, 0.15 if kind < 0.45 else 0.5, 2)) * (1.3, 1))
-        cells = int(rng.integers(12, 60))
+        if kind < 0.4:
+            size = rng.uniform(0.4, 2.5) / shape[1]
+        else:
+            size = np.exp(rng.uniform(np.log(0.015), np.log(largest))) if kind < 0.7 else rng.uniform(0.05, 0.6)
+        down, across = self._axes(shape, size * np.exp(rng.normal(0, 0.15 if kind < 0.4 else 0.5, 2)) * (1.3, 1))
+        cells = int(rng.integers(12, 60) if kind < 0.7 else rng.integers(20, 120))
         turbulence = smooth_noise(shape, (cells, cells), rng)
         heat = np.exp(-(down**2) - across**2 + 0.5 * turbulence)
-        if kind > 0.8:
-            heat = np.sqrt(heat) * (0.03 + (turbulence - 0.6).clip(0))
+        if kind >= 0.7:
+            heat = np.sqrt(heat) * (0.03 + (turbulence - rng.uniform(0.3, 1.6)).clip(0))
         return np.asarray(heat / heat.max(), np.float32)
 
     def _axes(self, shape: Shape, size: Iterable[float]) -> tuple[Floats, Floats]:
