@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 STOP_S = 10.0
+CANCEL_AGAIN_S = 1.0
 HOOK_FAULT_S = 60.0  # a service is at fault until it has gone this long without an error
 
 
@@ -320,8 +321,9 @@ class Daemon:
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[Any]]) -> None:
-    for task in tasks:
-        task.cancel()
+    # Again and again, because Python 3.11's wait_for swallows a cancellation that comes with its result.
+    while pending := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(pending, timeout=CANCEL_AGAIN_S)
     await asyncio.gather(*tasks, return_exceptions=True)
 
 

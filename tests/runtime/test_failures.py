@@ -203,6 +203,20 @@ async def test_a_dead_task_ends_the_daemon_and_its_watchdog_pings(daemon_of, sys
     assert not [task for task in asyncio.all_tasks() if "Daemon" in repr(task)]
 
 
+async def test_a_task_that_swallows_its_cancellation_cannot_hold_up_a_stop(daemon_of):
+    class Deaf(Service):
+        async def run(self):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Future()
+            await asyncio.Future()
+
+    daemon = daemon_of(f"mqtt://127.0.0.1:{free_port()}", [SMOKE], Deaf)
+    task = asyncio.create_task(daemon.run())
+    await eventually(daemon.ready.is_set)
+    daemon.stop()
+    assert await asyncio.wait([task], timeout=TIMEOUT) == ({task}, set())
+
+
 async def test_a_stuck_frame_worker_stops_the_watchdog_pings(daemon_of, systemd, monkeypatch):
     for name, value in systemd.env.items():
         monkeypatch.setenv(name, value)
