@@ -72,7 +72,7 @@ def main(data: Path, bundle: tuple[Path, ...]) -> None:
             _report(f"ir: {name} stretched to {bits} bits", flagged(ir, (_in_bits(p, bits) for p in pictures)))
 
     quiet = [_hottest_pixel(picture)[0] for picture in read_index(data / "ir") if picture.fitted_on]
-    limit = np.quantile(quiet, 0.98)
+    limit = float(np.quantile(quiet, 0.98))
     for name in ("flame-t", "hit-uav"):
         _report(f"hottest pixel over {limit:.1f} spreads: {name}", [_hottest_pixel(p)[0] > limit for p in sets[name]])
     _report("hottest pixel lies on the fire: flame-t", [_hottest_pixel(picture)[1] for picture in sets["flame-t"]])
