@@ -85,7 +85,7 @@ def case(folder, what, target, sensors=600, overload=False, disturb=None, pause=
         if disturb:
             stack.enter_context(repeatedly(lambda: disturb(agent), pause))
         echo, alert = alert_delays(broker)
-        above = np.percentile(alert, [50, 99, 100]) - np.percentile(echo, [50, 99, 100])
+        above = np.percentile(alert, [50, 99, 100]) - np.percentile(echo, [50, 99, 50])
         show(what, " / ".join(f"{ms:.1f}" for ms in above), target)
         if overload:
             shed = agent.metric("edge_agent_readings_total", outcome="dropped")
