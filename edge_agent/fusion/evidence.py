@@ -37,7 +37,8 @@ def masses_from(p_fire: ArrayLike, weight: ArrayLike = 1.0, r_fire: float = 0.9,
     p, trust = np.asarray(p_fire, float), np.asarray(weight, float)
     if p.ndim == 0 or np.any((p < 0) | (p > 1)) or np.any((trust < 0) | (trust > 1)):
         raise ValueError("give one probability per source; probabilities and weights lie between 0 and 1")
-    return np.nan_to_num(np.stack([trust * r_fire * p, trust * r_no_fire * (1 - p)], axis=1))
+    masses: Floats = np.nan_to_num(np.stack([trust * r_fire * p, trust * r_no_fire * (1 - p)], axis=1))
+    return masses
 
 
 def combine(masses: ArrayLike) -> Fused:

@@ -38,7 +38,8 @@ def _between(rng: Generator, low: float, high: float) -> float:
 
 def _pulse(t: Floats, peak: float, rise_s: float, hold_s: float, decay_s: float) -> Floats:
     rising = 1 - np.exp(-np.clip(t, 0, hold_s) / rise_s)
-    return peak * rising * np.exp(-np.maximum(t - hold_s, 0) / decay_s)
+    levels: Floats = peak * rising * np.exp(-np.maximum(t - hold_s, 0) / decay_s)
+    return levels
 
 
 def _growth(t: Floats, to_level_s: float, power: float, top: float) -> Floats:
@@ -88,7 +89,7 @@ def exhaust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
 
 def welding(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     arc = (t > 0) & (t < 900) & (t % rng.uniform(60, 120) < rng.uniform(4, 15))
-    return {"flame": arc * rng.uniform(0.5, 3), "smoke": _pulse(t, rng.uniform(0, 0.08), 300, 900, 400)}
+    return {"flame": np.where(arc, rng.uniform(0.5, 3), 0.0), "smoke": _pulse(t, rng.uniform(0, 0.08), 300, 900, 400)}
 
 
 def sun(rng: Generator, t: Floats) -> dict[Kind, Floats]:

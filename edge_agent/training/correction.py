@@ -109,7 +109,7 @@ class CorrectionLearner(Learner):
         rows = rows[np.argsort(self._groups[rows], kind="stable")]
         turns = np.arange(len(rows)) - np.searchsorted(self._groups[rows], self._groups[rows])
         order = np.argsort(turns, kind="stable")
-        return rows[order[turns[order] < ROWS_PER_GROUP]][:MAX_CENTRES_TRIED]
+        return np.take(rows, order[turns[order] < ROWS_PER_GROUP][:MAX_CENTRES_TRIED])
 
 
 def losses(candidate: Tally, current: Tally) -> list[str]:
@@ -174,7 +174,9 @@ def _append(graph: onnx.GraphProto, manifest: Manifest, spheres: Spheres, target
         return prefix + name
 
     def apply(operator: str, *inputs: str, **attributes: int) -> str:
-        graph.node.append(helper.make_node(operator, inputs, [f"{prefix}{len(graph.node)}"], None, None, **attributes))
+        graph.node.append(
+            helper.make_node(operator, inputs, [f"{prefix}{len(graph.node)}"], None, None, None, None, **attributes)
+        )
         return f"{prefix}{len(graph.node) - 1}"
 
     # `Spheres.share` is linear in the features and their squares, so one product serves all spheres.

@@ -99,7 +99,7 @@ class ScalarLearner(Learner):
             drawn = _joined([scalar.sample(examples, self.kind, seed) for seed in range(SITE_DRAWS)])
             most = int(len(self._known.labels) / (1 + REHEARSALS) * SITE_SHARE)
             kept = np.random.default_rng(0).permutation(len(drawn.labels))[:most]
-            parts.append(Rows(*(column[kept] for column in drawn)))
+            parts.append(drawn.take(kept))
         performance = self.current.manifest.performance if performance is None else performance
         return scalar.write(self.kind, _joined(parts), folder, version, performance)
 

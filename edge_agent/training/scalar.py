@@ -64,6 +64,9 @@ class Rows(NamedTuple):
     labels: NDArray[np.int8]
     groups: NDArray[np.int64]
 
+    def take(self, rows: NDArray[np.intp]) -> "Rows":
+        return Rows(self.features[rows], self.labels[rows], self.groups[rows])
+
 
 @cache
 def simulated_examples(seed: int = 0) -> list[Examples]:
@@ -99,7 +102,7 @@ def left_out_accuracy(kind: Kind, rows: Rows, seed: int = 0) -> float:
     """Balanced accuracy, with whole recordings left out in turn."""
     guesses = np.empty_like(rows.labels)
     for train, test in GroupKFold(FOLDS, shuffle=True, random_state=seed).split(rows.features, groups=rows.groups):
-        guesses[test] = fit(kind, Rows(*(column[train] for column in rows)), seed).predict(rows.features[test])
+        guesses[test] = fit(kind, rows.take(train), seed).predict(rows.features[test])
     return float(balanced_accuracy_score(rows.labels, guesses))
 
 
