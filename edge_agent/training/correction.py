@@ -109,7 +109,8 @@ class CorrectionLearner(Learner):
         rows = rows[np.argsort(self._groups[rows], kind="stable")]
         turns = np.arange(len(rows)) - np.searchsorted(self._groups[rows], self._groups[rows])
         order = np.argsort(turns, kind="stable")
-        return np.take(rows, order[turns[order] < ROWS_PER_GROUP][:MAX_CENTRES_TRIED])
+        centres: NDArray[np.intp] = rows[order[turns[order] < ROWS_PER_GROUP]][:MAX_CENTRES_TRIED]
+        return centres
 
 
 def losses(candidate: Tally, current: Tally) -> list[str]:
