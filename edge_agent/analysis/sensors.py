@@ -95,7 +95,7 @@ def evaluate_sensors(given: Table, settings: Settings) -> Evaluation:
     # Prototypes can fit noise, so the weights alone do not prove that a sensor knows anything.
     informative = [s for s, z in zip(sensors, first.z, strict=True) if max(z, alone[s].z) > SIGNIFICANT_Z]
     if not informative:
-        notes.append("No sensor tells the classes apart better than chance, so the shares mean little.")
+        notes.append("No sensor is clearly better than chance, so the shares mean little.")
     elif len(informative) < len(sensors):
         table = table.only(informative)
         together = _together(table, folds, "the informative sensors together")

@@ -125,6 +125,8 @@ def _config_keys(found: Evaluation, models: dict[str, SensorModel], config: Path
 
 
 def _answer(found: Evaluation) -> str:
+    if len(found.uninformative) == len(found.contribution):
+        return "These rows do not show which sensors matter: there are too few, or the sensors do not follow the label."
     first, share = next(iter(found.contribution.items()))
     removal = "No sensor could be removed without a loss."
     if found.removable:
@@ -139,7 +141,7 @@ def _echo_text(found: Evaluation) -> None:
     for sensor, share in found.contribution.items():
         factors = found.alone[sensor].factors if sensor in found.alone else None
         alone = [f"{factors['performance']:.1%}", f"{factors['noise']:.2f}"] if factors else ["", ""]
-        remark = "no better than chance" if sensor in found.uninformative else "removable" * (sensor in found.removable)
+        remark = "may be chance" if sensor in found.uninformative else "removable" * (sensor in found.removable)
         rows.append([sensor, f"{share:.1%} ± {found.spread[sensor]:.1%}", *alone, remark])
     click.echo(_answer(found))
     echo_rows(rows)

@@ -15,15 +15,15 @@ _Means: TypeAlias = tuple[tuple[int, int], Callable[[slice], Floats]]
 class SimpleAverageCombiner(Combiner):
     """The mean of the defined supports, for a tensor (classifiers, samples, classes), crisp or continuous."""
 
-    def combine(self, decisions: Decisions) -> Ints:
+    def combine(self, decision_tensor: Decisions) -> Ints:
         # The same result as the general way, in one pass through the cache, for input that is all defined.
         with np.errstate(invalid="ignore"):
-            (samples, classes), means_of = self._means(decisions)
+            (samples, classes), means_of = self._means(decision_tensor)
             crisp, choices = np.empty((samples, classes), np.intp), np.eye(classes, dtype=np.intp)
             for rows in blocks(samples, classes):
                 means = means_of(rows)
                 if not np.isfinite(np.vdot(means, means)):
-                    return super().combine(decisions)
+                    return super().combine(decision_tensor)
                 if self.multilabel:
                     crisp[rows] = self._holds(means).T
                 else:
@@ -47,6 +47,10 @@ class SimpleAverageCombiner(Combiner):
 
 class CRSimpleAverageCombiner(SimpleAverageCombiner):
     """The same for complementary-redundant classifiers, which each know some classes. Call `set_coverage` first."""
+
+    def combine(self, decision_outputs: Decisions) -> Ints:
+        """`decision_outputs` has a matrix (samples, the classes that it covers) for each classifier."""
+        return super().combine(decision_outputs)
 
     def _tensor(self, decisions: Decisions) -> Floats:
         self._covered_classes()

@@ -31,9 +31,9 @@ class Combiner(ABC):
         """The fused support, of shape (samples, classes). NaN where no classifier defines it."""
         return self._support(self._tensor(decisions))
 
-    def combine(self, decisions: Decisions) -> Ints:
+    def combine(self, decision_tensor: Decisions) -> Ints:
         """Crisp assignments, of shape (samples, classes). A sample on which no classifier speaks gets no class."""
-        support = self.support(decisions)
+        support = self.support(decision_tensor)
         if self.multilabel:
             return self._holds(support).astype(np.intp)
         return one_hot(best_class(support), support.shape[1])

@@ -73,8 +73,8 @@ class DecisionTemplatesCombiner(Combiner):
         else:
             self.templates_ = totals(tensor) / np.bincount(template_of.ravel())[:, None, None]
 
-    def combine(self, decisions: Decisions) -> Ints:
-        nearest = best_class(self._similarity(self._tensor(decisions)))
+    def combine(self, decision_tensor: Decisions) -> Ints:
+        nearest = best_class(self._similarity(self._tensor(decision_tensor)))
         return np.pad(self.assignments_, ((0, 1), (0, 0))).take(nearest, axis=0)
 
     def predict(self, decisions: Decisions) -> Ints:

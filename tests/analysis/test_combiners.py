@@ -184,3 +184,10 @@ def test_we_agree_with_pusion_wherever_it_gives_an_answer(tmp_path):
         np.testing.assert_array_equal(combiner.combine(data[key])[answered], expected[answered], err_msg=name)
     outputs = [output[:, known] for output, known in zip(labels, coverage, strict=True)]
     np.testing.assert_array_equal(CRSimpleAverageCombiner(True, coverage).combine(outputs), theirs["covered"])
+
+
+def test_the_averages_take_their_input_by_the_names_that_pusion_documents():
+    outputs = [np.array([[0.3, 0.7]]), np.array([[0.2, 0.8]])]
+    assert SimpleAverageCombiner().combine(decision_tensor=np.array(outputs)).tolist() == [[0, 1]]
+    partial = CRSimpleAverageCombiner().set_coverage([[0, 1], [1, 2]])
+    assert partial.combine(decision_outputs=outputs).tolist() == [[0, 0, 1]]

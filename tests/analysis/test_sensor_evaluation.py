@@ -151,3 +151,10 @@ def test_the_command_prints_shares_and_writes_factors_and_a_report(tmp_path):
     assert "&lt;b&gt;" in report.read_text()
     assert "<b>" not in report.read_text()
     assert run("sensors", path, "--repeats", 1, "--failed", "<b>").stdout.startswith("_weak.one contributes most")
+
+
+def test_no_sensor_is_named_the_most_important_when_none_beats_chance(tmp_path):
+    path = write_table(tmp_path / "noise.csv", simulated_table(rows=24, a=(0, 2), b=(0, 2)))
+    text = run("sensors", path, "--repeats", 1).stdout
+    assert text.startswith("These rows do not show which sensors matter")
+    assert "contributes most" not in text
