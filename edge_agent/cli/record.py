@@ -18,6 +18,7 @@ from edge_agent.ingest.router import MAX_FRAME_MESSAGE_BYTES, Router
 from edge_agent.readings import Flag, Invalid, Reading
 from edge_agent.runtime.client import Message
 from edge_agent.runtime.link import MqttLink, listening
+from edge_agent.runtime.threads import exit_past_threads
 
 
 class Recorder:
@@ -103,3 +104,4 @@ def command(site_path: Path, output: Path, seconds: float | None, frames: bool) 
     except OSError as error:
         raise RunError(f"{output}: {error.strerror}") from None
     click.echo(f"Wrote {recorder.readings:,} readings and {recorder.frames:,} frames.", err=True)
+    exit_past_threads()

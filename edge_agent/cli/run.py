@@ -11,6 +11,7 @@ import click
 
 from edge_agent.cli.options import site_option
 from edge_agent.runtime.memory import tune_allocators
+from edge_agent.runtime.threads import exit_past_threads
 
 JOURNAL_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 
@@ -38,6 +39,7 @@ def command(site_path: Path, verbose: bool) -> None:
     sys.setswitchinterval(0.001)  # how long a worker thread can keep a reading from the loop
     tune_allocators()
     asyncio.run(_serve(site_path))
+    exit_past_threads()
 
 
 async def _serve(site_path: Path) -> None:
