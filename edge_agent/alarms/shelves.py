@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from edge_agent.config.sensor import Sensor
 from edge_agent.events import Suppression
 from edge_agent.readings import Kind
-from edge_agent.saved import NEVER
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +25,6 @@ class Shelves:
     def __init__(self) -> None:
         self._by_zone: dict[str, dict[tuple[str | None, bool], Shelf]] = {}
         self.first_to_expire: Shelf | None = None
-
-    @property
-    def next_expiry(self) -> float:
-        return self.first_to_expire.until if self.first_to_expire else NEVER
 
     def of(self, zone: str) -> list[Shelf]:
         return list(self._by_zone.get(zone, {}).values())

@@ -22,7 +22,7 @@ from edge_agent.events import ActionEvent, Event, SensorEvent, ZoneEvent
 from edge_agent.health.analog import AnalogMonitor
 from edge_agent.inference.bundle import Models
 from edge_agent.readings import KINDS, Reading
-from edge_agent.saved import NEVER
+from edge_agent.saved import LONG_AGO
 
 
 class Engine:
@@ -55,11 +55,6 @@ class Engine:
         """
         self._advance(readings, now)
         return self._drain()
-
-    def next_deadline(self) -> float:
-        """The time after which `step([], now)` may have something to do. Infinite if never."""
-        timers = self._journal.timers
-        return min(self._intake.deadlines[0][0], timers[0][0] if timers else NEVER, self._shelves.next_expiry)
 
     def act(self, action: Action, by: str, now: float) -> list[Event]:
         """Raises InputError for an unknown zone or sensor, and RefusedError if the alarm's state forbids it.
@@ -160,7 +155,7 @@ class Engine:
             weight=condition.weight,
             past_level=condition.past_level,
             suppressed=condition.suppressed,
-            last_heard=monitor.heard if monitor.heard > -NEVER else None,
+            last_heard=monitor.heard if monitor.heard > LONG_AGO else None,
         )
 
     def factors(self, sensor: str) -> dict[str, float]:

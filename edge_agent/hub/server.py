@@ -38,7 +38,7 @@ class Api:
         self._identify = Batcher(partial(registry.identify, database))
         self._store = Batcher(partial(intake.store, database))
         self._offer = Batcher(partial(rollout.offers, database))
-        self._registry = metrics = CollectorRegistry()
+        metrics = CollectorRegistry()
         self._scrape = Batcher[None, bytes](lambda waiting: [exposition(metrics)] * len(waiting))
         self._requests = Counter(
             "edge_agent_hub_requests", "By route and status.", ["route", "status"], registry=metrics
