@@ -14,11 +14,11 @@ from pathlib import Path
 
 import tomli_w
 
+from edge_agent.cli.demo.show import reserved_address
 from edge_agent.config.site import load_site
-from edge_agent.console.history import SPAN_S
-from edge_agent.console.picture import Picture
-from edge_agent.demo.show import reserved_address
-from edge_agent.runtime.daemon import Daemon
+from edge_agent.daemon.app import Daemon
+from edge_agent.daemon.http.site_view import Picture
+from edge_agent.daemon.http.trends import SPAN_S
 
 ZONES = 2000
 UNITS = {"smoke": "%/m", "gas": "ppm", "heat": "degC"}

@@ -16,9 +16,9 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.evaluation.simulation.frames import plant_room, thermal_frame
 from edge_agent.inference.bundle import load_model, model_path
 from edge_agent.inference.model import open_session
-from edge_agent.simulation.frames import plant_room, thermal_frame
 from edge_agent.vision.camera import Camera
 
 FRAMES = 8

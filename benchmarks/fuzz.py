@@ -24,9 +24,9 @@ import numpy as np
 from PIL import Image
 
 from edge_agent.config.site import parse_site
-from edge_agent.discovery.site_file import find_sensors, site_file
-from edge_agent.discovery.survey import Survey
 from edge_agent.errors import InputError
+from edge_agent.ingest.discovery.site_file import find_sensors, site_file
+from edge_agent.ingest.discovery.survey import Survey
 from edge_agent.ingest.recording import Recording
 from edge_agent.ingest.router import Router
 from edge_agent.ingest.sparkplug_schema import Payload

@@ -16,9 +16,9 @@ import time
 from PIL import Image
 
 from edge_agent.config.runtime import Mqtt, broker_address
+from edge_agent.daemon.mqtt.broker import embedded_broker
+from edge_agent.daemon.mqtt.link import listening
 from edge_agent.ingest.sparkplug_schema import Payload
-from edge_agent.runtime.broker import embedded_broker
-from edge_agent.runtime.link import listening
 
 FLOAT, INT64 = 9, 4
 NODE = "spBv1.0/plant/{}/edge1"

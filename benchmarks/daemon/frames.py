@@ -18,7 +18,7 @@ from plant import (
     show,
 )
 
-from edge_agent.simulation.frames import thermal_frame
+from edge_agent.evaluation.simulation.frames import thermal_frame
 
 RATE = 20
 SECONDS = 6

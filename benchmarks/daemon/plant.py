@@ -17,7 +17,7 @@ from PIL import Image
 from support.agents import Agent, sensor
 from support.brokers import Broker
 
-from edge_agent.simulation.frames import rgb_frame
+from edge_agent.evaluation.simulation.frames import rgb_frame
 
 KINDS = ("smoke", "gas", "flame")
 # Slow rivals must get every message too, and Nagle's algorithm would add 40 ms to our own listener at random.

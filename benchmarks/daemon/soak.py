@@ -25,7 +25,7 @@ from plant import (
 )
 from scalars import agent_with
 
-from edge_agent.simulation.frames import thermal_frame
+from edge_agent.evaluation.simulation.frames import thermal_frame
 
 ROUND_S = 30
 CLIENT_ID = "soak"

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from edge_agent.evaluation.cases import load_cases
 from edge_agent.evaluation.conventional import ANY_ONE, TWO_SENSORS
-from edge_agent.evaluation.measure import models_for
 from edge_agent.evaluation.methods import AGENT
 from edge_agent.evaluation.plots import FIRE, INK, KIND_COLOURS, WARNING
+from edge_agent.evaluation.reports import drawing
+from edge_agent.evaluation.runner import models_for
 from edge_agent.evaluation.study import Result, examine
 from edge_agent.evaluation.traces import BUCKETS
-from edge_agent.reports import drawing
 
 
 def draw(result: Result, levels: Axes, belief: Axes) -> None:

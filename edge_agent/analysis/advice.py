@@ -8,7 +8,7 @@ from edge_agent.analysis.methods import BASELINE, METHODS
 from edge_agent.analysis.table import Table
 
 if TYPE_CHECKING:
-    from edge_agent.analysis.measure import Effort
+    from edge_agent.analysis.cross_validation import Effort
 
 FEWEST_USEFUL_FOLDS = 8  # with fewer, no gain can pass Holm's test
 
@@ -30,7 +30,7 @@ class Advice:
         return {"best": self.best, **self.details, "reasons": self.reasons, "notes": self.notes}
 
     def write_report(self, path: Path, source: str) -> None:
-        from edge_agent.reports import Report
+        from edge_agent.evaluation.reports import Report
 
         report = Report("Which fusion method to use", source)
         report.note(self.answer)
@@ -84,7 +84,7 @@ def predicted_advice(table: Table) -> Advice:
 
 
 def measured_advice(table: Table, effort: "Effort") -> Advice:
-    from edge_agent.analysis.measure import compare, measure
+    from edge_agent.analysis.cross_validation import compare, measure
 
     scores = measure(table, effort)
     found, notes = compare(scores), list(table.notes)

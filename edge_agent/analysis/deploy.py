@@ -12,7 +12,7 @@ import numpy as np
 import tomli_w
 
 from edge_agent.analysis.configurations import FusionClassifier
-from edge_agent.analysis.measure import Effort
+from edge_agent.analysis.cross_validation import Effort
 from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_alone, folds_of, make_glvq
 from edge_agent.analysis.table import FIRE_CLASSES, Table, listed, splits
 from edge_agent.analysis.to_onnx import ensemble_to_onnx, glvq_to_onnx, with_glvq_head

@@ -19,10 +19,10 @@ from edge_agent.config.base import did_you_mean
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine import Trace
 from edge_agent.errors import InputError
+from edge_agent.evaluation.replay import Replay
 from edge_agent.inference.bundle import load_models, model_path
 from edge_agent.inference.features import FEATURES
 from edge_agent.ingest.labelled import Labelled, find_labelled, load_labelled
-from edge_agent.replay import Replay
 from edge_agent.training.labels import FIRE, QUIET, UNSURE, label_rows
 
 if TYPE_CHECKING:

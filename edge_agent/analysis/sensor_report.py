@@ -4,8 +4,8 @@ from pathlib import Path
 
 from edge_agent.analysis.noise import NOISES
 from edge_agent.analysis.sensors import CLEAN, Evaluation
-from edge_agent.reports import COLOURS, Report, drawing
-from edge_agent.reports.plots import shorten
+from edge_agent.evaluation.reports import COLOURS, Report, drawing
+from edge_agent.evaluation.reports.plots import shorten
 
 MAX_PLOTTED = 2 * len(COLOURS)
 MAX_BARS = 40

@@ -63,9 +63,9 @@ def command(
 
 
 def _measure(table: Table, export: Path | None, jobs: int | None, dask: str | None, keys: dict[str, Any]) -> Advice:
+    from edge_agent.analysis.cross_validation import Effort
     from edge_agent.analysis.deploy import export_zone, for_daemon
     from edge_agent.analysis.jobs import workers
-    from edge_agent.analysis.measure import Effort
 
     effort = Effort(**keys)
     table = (for_daemon(table) if export else table).usable().sample(effort.rows, effort.seed)

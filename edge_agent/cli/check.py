@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from edge_agent.alarms.coverage import ways_to_fire
 from edge_agent.cli.options import echo_json, json_option, site_option
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import load_site
+from edge_agent.daemon.preflight import check_runnable
+from edge_agent.engine.alarms.coverage import ways_to_fire
 from edge_agent.errors import InputError
-from edge_agent.fleet.store import installed_bundles
 from edge_agent.inference.bundle import load_models
 from edge_agent.readings import KINDS
-from edge_agent.runtime.preflight import check_runnable
+from edge_agent.store.model_store import installed_bundles
 
 
 @click.command()

@@ -12,10 +12,10 @@ from edge_agent.cli.listen import listen_for
 from edge_agent.cli.options import EXISTING_FILE
 from edge_agent.config.runtime import Mqtt
 from edge_agent.config.site import parse_site
-from edge_agent.discovery.site_file import find_sensors, site_file
-from edge_agent.discovery.survey import Survey
+from edge_agent.daemon.mqtt.link import listening
 from edge_agent.errors import InputError, RunError
-from edge_agent.runtime.link import listening
+from edge_agent.ingest.discovery.site_file import find_sensors, site_file
+from edge_agent.ingest.discovery.survey import Survey
 
 
 async def _survey(mqtt: Mqtt, topics: tuple[str, ...], seconds: float, passive: bool) -> Survey:

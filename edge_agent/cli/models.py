@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import click
 
-from edge_agent.access.client import AgentClient
-from edge_agent.access.tokens import TOKEN_VARIABLE, find_token
+from edge_agent.cli.agent_client import AgentClient
 from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option
 from edge_agent.config.site import Site, load_site
 from edge_agent.errors import InputError, RunError
 from edge_agent.fleet import install, jobs
-from edge_agent.fleet.store import MAX_BUNDLE_BYTES, MAX_VERSION, ModelStore
 from edge_agent.store.folder import claim
+from edge_agent.store.model_store import MAX_BUNDLE_BYTES, MAX_VERSION, ModelStore
+from edge_agent.store.tokens import TOKEN_VARIABLE, find_token
 
 Offline = Callable[[ModelStore, Site], Coroutine[Any, Any, None]]
 

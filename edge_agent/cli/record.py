@@ -10,15 +10,15 @@ import click
 from edge_agent.cli.listen import listen_for
 from edge_agent.cli.options import site_option
 from edge_agent.config.site import Site, load_site
+from edge_agent.daemon.camera_feeds import camera_sources
+from edge_agent.daemon.mqtt.client import Message
+from edge_agent.daemon.mqtt.link import MqttLink, listening
 from edge_agent.errors import InputError, RunError
-from edge_agent.feeds.feed import Source, follow
-from edge_agent.feeds.service import camera_sources
 from edge_agent.ingest.recording import RecordingWriter
 from edge_agent.ingest.router import MAX_FRAME_MESSAGE_BYTES, Router
+from edge_agent.ingest.streams.feed import Source, follow
 from edge_agent.readings import Flag, Invalid, Reading
-from edge_agent.runtime.client import Message
-from edge_agent.runtime.link import MqttLink, listening
-from edge_agent.runtime.threads import exit_past_threads
+from edge_agent.tasks import exit_past_threads
 
 
 class Recorder:

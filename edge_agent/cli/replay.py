@@ -7,11 +7,11 @@ import click
 
 from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option, site_option
 from edge_agent.config.site import load_site
+from edge_agent.evaluation.replay import Replay
 from edge_agent.events import ActionEvent, Event, IncidentEvent, SensorEvent, ZoneEvent
-from edge_agent.fleet.store import installed_bundles
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.recording import Recording
-from edge_agent.replay import Replay
+from edge_agent.store.model_store import installed_bundles
 
 COLOURS = {"fire": "red", "warning": "yellow", "blind": "magenta"}
 EVIDENCE_SHOWN = 4

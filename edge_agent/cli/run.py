@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from edge_agent.cli.options import site_option
-from edge_agent.runtime.memory import tune_allocators
-from edge_agent.runtime.threads import exit_past_threads
+from edge_agent.daemon.allocator import tune_allocators
+from edge_agent.tasks import exit_past_threads
 
 JOURNAL_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 
@@ -44,7 +44,7 @@ def command(site_path: Path, verbose: bool) -> None:
 
 async def _serve(site_path: Path) -> None:
     from edge_agent.config.site import load_site
-    from edge_agent.runtime.daemon import Daemon
+    from edge_agent.daemon.app import Daemon
 
     daemon: Daemon
     loop = asyncio.get_running_loop()

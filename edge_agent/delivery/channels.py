@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edge_agent.access.tokens import named_holders
 from edge_agent.config.base import did_you_mean
 from edge_agent.config.delivery import SERVICE_ONLY, Notify
 from edge_agent.config.site import Site
-from edge_agent.delivery.direct import Direct
-from edge_agent.delivery.letters import Send
+from edge_agent.delivery.apprise_sender import Direct
+from edge_agent.delivery.notification import Send
 from edge_agent.delivery.webhook import Picture, Webhook
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
+from edge_agent.store.tokens import named_holders
 
 
 async def _no_picture(event: Payload) -> None:

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_agent.config.delivery import Notify, Severity
-from edge_agent.delivery.attention import Attention
-from edge_agent.delivery.channel_line import ChannelLine
+from edge_agent.daemon.service import Host
 from edge_agent.delivery.channels import url_senders
-from edge_agent.delivery.letters import Lane, Letter, Result, is_fire
+from edge_agent.delivery.notification import Lane, Letter, Result, is_fire
+from edge_agent.delivery.notification_filter import Attention
 from edge_agent.delivery.outbox import Line, Outbox
 from edge_agent.delivery.pictures import Pictures
+from edge_agent.delivery.sender_queue import ChannelLine
 from edge_agent.delivery.shutdown import Confirmations, ShutdownLine, shutdown_command
 from edge_agent.events import Payload, iso_time
-from edge_agent.runtime.service import Host
 from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.stamp import age
-from edge_agent.store.worker import wait_for
+from edge_agent.tasks import wait_for
 
 
 def is_redundant(event: Payload, line: Line) -> bool:

@@ -6,9 +6,9 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from edge_agent.delivery.letters import Lane, Letter, Result, is_fire
+from edge_agent.daemon.service import Host
+from edge_agent.delivery.notification import Lane, Letter, Result, is_fire
 from edge_agent.events import Payload
-from edge_agent.runtime.service import Host
 from edge_agent.store.records import Store
 from edge_agent.store.stamp import stamp
 

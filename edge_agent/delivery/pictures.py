@@ -3,10 +3,10 @@
 from functools import partial
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.daemon.service import Host
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
-from edge_agent.runtime.service import Host
-from edge_agent.runtime.threads import in_thread
+from edge_agent.tasks import in_thread
 
 KEPT = 8
 

@@ -1,10 +1,10 @@
 """The services that this part adds to the daemon."""
 
-from edge_agent.access.guard import Guard
-from edge_agent.delivery.commands import Commands
-from edge_agent.delivery.desk import Delivery
-from edge_agent.delivery.history import History
-from edge_agent.runtime.service import Host, Service
+from edge_agent.daemon.actions import Commands
+from edge_agent.daemon.http.guard import Guard
+from edge_agent.daemon.http.incidents import History
+from edge_agent.daemon.service import Host, Service
+from edge_agent.delivery.service import Delivery
 
 
 def services(host: Host) -> list[Service]:

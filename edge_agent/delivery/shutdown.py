@@ -8,11 +8,11 @@ import time
 import orjson
 
 from edge_agent.config.delivery import Notify
-from edge_agent.delivery.channel_line import attempt, back_off
-from edge_agent.delivery.letters import Lane, Letter, Result, Send, SendError
+from edge_agent.daemon.service import Link
+from edge_agent.delivery.notification import Lane, Letter, Result, Send, SendError
 from edge_agent.delivery.outbox import Line, Outbox
+from edge_agent.delivery.sender_queue import attempt, back_off
 from edge_agent.events import Payload, iso_time
-from edge_agent.runtime.service import Link
 from edge_agent.store.stamp import age, same_boot
 
 CONFIRM_WAIT_S = 5.0

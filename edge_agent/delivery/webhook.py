@@ -13,12 +13,12 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from edge_agent.access.tokens import sign
 from edge_agent.config.delivery import Notify
 from edge_agent.config.fleet import is_loopback
-from edge_agent.delivery.letters import SendError
+from edge_agent.delivery.notification import SendError
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
+from edge_agent.store.tokens import sign
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """Readings in, events out. The engine does no I/O and reads no clock."""
 
 from edge_agent.engine.core import Engine
-from edge_agent.engine.pipeline import Trace
+from edge_agent.engine.stages import Trace
 
 __all__ = ["Engine", "Trace"]

@@ -5,21 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from edge_agent.alarms.actions import Action
-from edge_agent.alarms.lifecycle import ACKNOWLEDGED, CLEARED
-from edge_agent.alarms.rules import Opinion
-from edge_agent.alarms.shelves import Shelf, Shelves
-from edge_agent.alarms.status import SensorStatus, ZoneStatus
-from edge_agent.alarms.zone import Journal
 from edge_agent.config.base import did_you_mean
 from edge_agent.config.site import Site
-from edge_agent.engine import memory, pipeline
+from edge_agent.engine import snapshot, stages
+from edge_agent.engine.alarms.actions import Action
+from edge_agent.engine.alarms.lifecycle import ACKNOWLEDGED, CLEARED
+from edge_agent.engine.alarms.rules import Opinion
+from edge_agent.engine.alarms.shelves import Shelf, Shelves
+from edge_agent.engine.alarms.status import SensorStatus, ZoneStatus
+from edge_agent.engine.alarms.zone import Journal
+from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.intake import Intake
 from edge_agent.engine.parts import Batch, Channel, Zone
 from edge_agent.engine.scoring import Scorer
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.events import ActionEvent, Event, SensorEvent, ZoneEvent
-from edge_agent.health.analog import AnalogMonitor
 from edge_agent.inference.bundle import Models
 from edge_agent.readings import KINDS, Reading
 from edge_agent.saved import LONG_AGO
@@ -33,7 +33,7 @@ class Engine:
 
     def __init__(self, site: Site, models: Models, now: float = 0.0, run_id: str = "r") -> None:
         self.site = site
-        self.observer: Callable[[pipeline.Trace], None] | None = None
+        self.observer: Callable[[stages.Trace], None] | None = None
         self.counts: Counter[tuple[str, str]] = Counter()  # by (kind, "scored" | "skipped" | "invalid")
         self._run_id, self._numbers = run_id, itertools.count(1)
         self._journal, self._shelves = Journal(self.new_id), Shelves()
@@ -173,31 +173,31 @@ class Engine:
         """JSON-safe state: {"format": 1, "zones": {zone: state}}. Each zone's state stands alone, sensors and all."""
         names = self._zones if zones is None else zones
         saved = {
-            name: memory.save_zone(self._zone(name), self._shelves, self._journal, self._intake.now) for name in names
+            name: snapshot.save_zone(self._zone(name), self._shelves, self._journal, self._intake.now) for name in names
         }
-        return {"format": memory.FORMAT, "zones": saved}
+        return {"format": snapshot.FORMAT, "zones": saved}
 
     def restore(self, state: dict[str, Any], downtime: float | dict[str, float] = 0.0) -> list[Event]:
         """Take over a snapshot, also from another config, on a new engine. Raises InputError if it is unreadable.
 
         `downtime` is the time since the snapshot, for all zones or for each. 0 means that no message was missed.
         """
-        if state.get("format") != memory.FORMAT:
+        if state.get("format") != snapshot.FORMAT:
             raise InputError(
-                f"the saved state has format {state.get('format')}, and this release reads {memory.FORMAT}"
+                f"the saved state has format {state.get('format')}, and this release reads {snapshot.FORMAT}"
             )
         now = self._intake.now
         try:
             gaps = {n: max(downtime.get(n, 0) if isinstance(downtime, dict) else downtime, 0) for n in state["zones"]}
             for name, saved in state["zones"].items():
                 if name in self._zones:
-                    memory.load_alarm(self._zones[name], saved, self._journal, now - gaps[name])
+                    snapshot.load_alarm(self._zones[name], saved, self._journal, now - gaps[name])
             for name, saved in state["zones"].items():
-                for shelf in memory.load_shelves(saved, self._zones, self._channels, now - gaps[name]):
+                for shelf in snapshot.load_shelves(saved, self._zones, self._channels, now - gaps[name]):
                     self._shelves.add(shelf)
                 for sensor, of_sensor in saved["sensors"].items():
                     if sensor in self._channels:
-                        memory.load_channel(
+                        snapshot.load_channel(
                             self._channels[sensor], of_sensor, self._journal, now - gaps[name], gaps[name]
                         )
             while (expired := self._shelves.first_to_expire) and expired.until <= now:
@@ -219,18 +219,18 @@ class Engine:
 
     def _take(self, readings: Sequence[Reading], now: float) -> None:
         self._process(self._intake.take(readings, now))
-        pipeline.run_timers(self._zones, self._journal, self._intake.now)
+        stages.run_timers(self._zones, self._journal, self._intake.now)
 
     def _process(self, batch: Batch, together: bool = False) -> None:
         if not (rows := batch.rows):
             return
         features, scores = self._scorer.score(batch)
-        smoothed, masses = pipeline.pool(rows, scores, len(self._kinds))
-        fused = pipeline.opinions(masses, self.site.fusion)
+        smoothed, masses = stages.pool(rows, scores, len(self._kinds))
+        fused = stages.opinions(masses, self.site.fusion)
         advice = self._scorer.advise(rows, features) if self._scorer.zone_models else {}
-        pipeline.decide(rows, smoothed, fused, advice, self._zones, self._journal, together)
+        stages.decide(rows, smoothed, fused, advice, self._zones, self._journal, together)
         if self.observer:
-            self.observer(pipeline.trace(rows, features, smoothed, masses, fused, advice, self._kinds))
+            self.observer(stages.trace(rows, features, smoothed, masses, fused, advice, self._kinds))
 
     def _reconsider(self, zones: Iterable[Zone], now: float) -> None:
         """Decide afresh, after a change that came with no reading."""

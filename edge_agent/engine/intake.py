@@ -4,8 +4,8 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 
+from edge_agent.engine.health.detectors import CameraMonitor
 from edge_agent.engine.parts import PENDING, Batch, Channel
-from edge_agent.health.detectors import CameraMonitor
 from edge_agent.readings import Alive, Cached, Flag, FrameScore, Invalid, Reading, Supply, Value
 from edge_agent.saved import NEVER
 

@@ -4,15 +4,15 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from edge_agent.alarms.rules import Witness
-from edge_agent.alarms.zone import Journal, ZoneAlarm
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
+from edge_agent.engine.alarms.rules import Witness
+from edge_agent.engine.alarms.zone import Journal, ZoneAlarm
+from edge_agent.engine.health.analog import AnalogMonitor
+from edge_agent.engine.health.condition import Condition
+from edge_agent.engine.health.detectors import BinaryMonitor, CameraMonitor
+from edge_agent.engine.health.monitor import Group, Monitor
 from edge_agent.fusion.pooling import Pool, Source
-from edge_agent.health.analog import AnalogMonitor
-from edge_agent.health.condition import Condition
-from edge_agent.health.detectors import BinaryMonitor, CameraMonitor
-from edge_agent.health.monitor import Group, Monitor
 from edge_agent.readings import Kind
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edge_agent.config.site import Site
+from edge_agent.evaluation.simulation.plant import COURSES, simulate
 from edge_agent.ingest.labelled import find_labelled, load_labelled
 from edge_agent.ingest.recording import Row
-from edge_agent.simulation.plant import COURSES, simulate
 
 FIRST_UNSEEN_SEED = 1_000_000  # far above those that training uses
 

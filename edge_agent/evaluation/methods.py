@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_agent.config.fusion import Fusion
-from edge_agent.engine import pipeline
+from edge_agent.engine import stages
 from edge_agent.fusion.evidence import Floats
 
 _SYMMETRIC = {"r_fire": 0.99, "r_no_fire": 0.99}
@@ -21,19 +21,19 @@ class Method:
     weighs_faults: bool = True
 
     def opinions(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
-        """As `pipeline.opinions`, given the masses that the engine formed with the `site`'s settings."""
+        """As `stages.opinions`, given the masses that the engine formed with the `site`'s settings."""
         scores = masses / np.array([site.r_fire, site.r_no_fire])[:, None]  # weight · p and weight · (1 − p)
         if not self.weighs_faults:
             scores = scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-300)
         return self._fuse(scores, own)
 
     def _fuse(self, scores: Floats, own: Fusion) -> Floats:
-        return pipeline.opinions(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own)
+        return stages.opinions(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own)
 
 
 class _Agent(Method):
     def opinions(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
-        return pipeline.opinions(masses, own)
+        return stages.opinions(masses, own)
 
 
 class _Average(Method):
@@ -44,7 +44,7 @@ class _Average(Method):
 
 class _NoFusion(Method):
     def _fuse(self, scores: Floats, own: Fusion) -> Floats:
-        return pipeline.opinions(np.zeros_like(scores[:1]), own)
+        return stages.opinions(np.zeros_like(scores[:1]), own)
 
 
 AGENT = _Agent("agent", "This agent", "Weighted Dempster-Shafer fusion, in which silence counts less than a detection.")

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from edge_agent.evaluation.conventional import ANY_ONE, RULES, TWO_SENSORS
 from edge_agent.evaluation.methods import AGENT
 from edge_agent.evaluation.outcome import DAY_S
+from edge_agent.evaluation.reports.plots import COLOURS, shorten
 from edge_agent.evaluation.study import Result
 from edge_agent.evaluation.traces import Line, Traces
 from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import Kind
-from edge_agent.reports.plots import COLOURS, shorten
 
 POINTS = 200
 MAX_SENSORS = 10

@@ -7,10 +7,10 @@ from edge_agent.evaluation.conventional import ANY_ONE
 from edge_agent.evaluation.methods import ABLATIONS, AGENT
 from edge_agent.evaluation.outcome import DAY_S
 from edge_agent.evaluation.plots import ZonePlot
+from edge_agent.evaluation.reports import Report, drawing
 from edge_agent.evaluation.study import COMPARED, Result, Study
 from edge_agent.evaluation.tables import counted, ratio, seconds, span
 from edge_agent.evaluation.traces import Traces
-from edge_agent.reports import Report, drawing
 
 MAX_PLOTS, MAX_ZONES_PER_RECORDING = 40, 4
 ENOUGH_FIRES, ENOUGH_QUIET_DAYS = 30, 365

@@ -11,9 +11,9 @@ from scipy.special import gammaincinv
 from edge_agent.engine import Trace
 from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.conventional import ANY_ONE, RULES, Conventional, Rule
-from edge_agent.evaluation.measure import Trial
 from edge_agent.evaluation.methods import ABLATIONS, AGENT, RIVALS, Method
 from edge_agent.evaluation.outcome import Outcome, Totals, median_ratio
+from edge_agent.evaluation.runner import Trial
 from edge_agent.evaluation.traces import Traces
 from edge_agent.fusion.evidence import Floats
 from edge_agent.inference.bundle import Models

@@ -19,9 +19,9 @@ from edge_agent.config.base import Section, explain
 from edge_agent.errors import InputError
 from edge_agent.events import iso_time
 from edge_agent.fleet import signing
-from edge_agent.fleet.store import MANIFEST, MAX_BUNDLE_BYTES, MAX_VERSION, BundleError
 from edge_agent.inference.bundle import load_model
 from edge_agent.readings import KINDS
+from edge_agent.store.model_store import MANIFEST, MAX_BUNDLE_BYTES, MAX_VERSION, BundleError
 
 SIGNATURE = "bundle.sig"
 MODEL_FILES = frozenset(f"{kind}{suffix}" for kind in KINDS for suffix in (".onnx", ".json"))

@@ -8,12 +8,12 @@ from typing import Any
 from edge_agent.config.site import Site
 from edge_agent.errors import RunError
 from edge_agent.fleet.jobs import run_job
-from edge_agent.fleet.store import BundleError, Installed, ModelStore
 from edge_agent.inference.bundle import SHIPPED, model_path
 from edge_agent.inference.model import Manifest
 from edge_agent.readings import KINDS
-from edge_agent.runtime.threads import in_thread
 from edge_agent.store.incident_files import labelled_folders
+from edge_agent.store.model_store import BundleError, Installed, ModelStore
+from edge_agent.tasks import in_thread
 
 
 @contextlib.contextmanager

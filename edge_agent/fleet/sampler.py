@@ -5,10 +5,10 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from edge_agent.daemon.service import Host
 from edge_agent.events import Payload
 from edge_agent.fleet import windows
 from edge_agent.fleet.shadow import Tap
-from edge_agent.runtime.service import Host
 
 SAMPLE_S = 30.0
 ZONES, ROWS = 4, 30

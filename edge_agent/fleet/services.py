@@ -1,9 +1,9 @@
 """The services that this part adds to the daemon."""
 
-from edge_agent.fleet.keeper import Keeper
+from edge_agent.daemon.service import Host, Service
+from edge_agent.fleet.model_updater import Keeper
 from edge_agent.fleet.shadow import Tap
 from edge_agent.fleet.uplink import Uplink
-from edge_agent.runtime.service import Host, Service
 
 
 def services(host: Host) -> list[Service]:

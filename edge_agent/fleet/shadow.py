@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.daemon.service import Host
 from edge_agent.engine import Trace
-from edge_agent.fleet.store import BundleError
 from edge_agent.inference.bundle import Models
-from edge_agent.runtime.service import Host
+from edge_agent.store.model_store import BundleError
 
 ROWS_PER_LOOK = 2000
 # More than this many new alarms, and this share of a model's readings, and the candidate cries wolf here.

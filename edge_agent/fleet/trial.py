@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import FIRST_UNSEEN_SEED, Case, load_cases, simulated_cases
-from edge_agent.evaluation.measure import measure
 from edge_agent.evaluation.outcome import Outcome, regressions
+from edge_agent.evaluation.runner import measure
+from edge_agent.evaluation.simulation import frames
+from edge_agent.evaluation.simulation.plant import simulate
 from edge_agent.inference.bundle import load_model, model_path
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS, Kind
-from edge_agent.simulation import frames
-from edge_agent.simulation.plant import simulate
 from edge_agent.vision.frames import decode_frame
 from edge_agent.vision.inputs import ask, frame_input
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from edge_agent.config.base import Name
-from edge_agent.fleet.store import MAX_VERSION
 from edge_agent.inference.features import FEATURES
 from edge_agent.readings import CAMERA_KINDS, Kind
+from edge_agent.store.model_store import MAX_VERSION
 
 MAX_UPDATE_BYTES = 4 << 20
 MAX_ROWS = 512

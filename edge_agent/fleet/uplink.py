@@ -13,19 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from edge_agent.delivery.desk import Delivery
-from edge_agent.delivery.letters import Lane, Letter, SendError
+from edge_agent.daemon.service import Host, Service
+from edge_agent.delivery.notification import Lane, Letter, SendError
+from edge_agent.delivery.service import Delivery
 from edge_agent.errors import InputError, RunError
 from edge_agent.events import Payload, SensorEvent, iso_time
 from edge_agent.fleet.hub_client import HubClient
 from edge_agent.fleet.jobs import run_job
-from edge_agent.fleet.keeper import RETRY_S, Keeper
+from edge_agent.fleet.model_updater import RETRY_S, Keeper
 from edge_agent.fleet.shadow import Tap
-from edge_agent.fleet.store import BundleError
 from edge_agent.readings import KINDS
-from edge_agent.runtime.service import Host, Service
-from edge_agent.runtime.threads import in_thread
-from edge_agent.store.worker import wait_for
+from edge_agent.store.model_store import BundleError
+from edge_agent.tasks import in_thread, wait_for
 
 if TYPE_CHECKING:
     from edge_agent.fleet.sampler import Sampler

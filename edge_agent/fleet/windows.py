@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine import Trace
+from edge_agent.evaluation.replay import Replay
 from edge_agent.inference.bundle import load_models
 from edge_agent.inference.features import FEATURES
 from edge_agent.ingest.labelled import Labelled, load_labelled
-from edge_agent.replay import Replay
 
 if TYPE_CHECKING:  # a site without cameras never loads Pillow
     from edge_agent.vision.camera import Camera

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.outcome import first_few
 from edge_agent.fleet import bundle, signing, trial
-from edge_agent.hub import lessons, rollout
+from edge_agent.hub import rollout, training_data
 from edge_agent.hub.database import Database, settings, upsert
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, Kind
@@ -108,15 +108,19 @@ class _Round:
         examples: defaultdict[Kind, list[Examples]] = defaultdict(list)
         sightings: defaultdict[Kind, list[Sighting]] = defaultdict(list)
         self._progress("reading the sites' windows")
-        for update in lessons.labelled_updates(self._database):
+        for update in training_data.labelled_updates(self._database):
             for window in update.windows:
                 if (kind := window.kind) in CAMERA_KINDS:
-                    sightings[kind] += lessons.sightings_in(update, window, base[kind], comparable[kind])
+                    sightings[kind] += training_data.sightings_in(update, window, base[kind], comparable[kind])
                 else:
-                    examples[kind].append(lessons.examples_in(update, window))
-        known = [*lessons.known_examples(), *examples_of(policy.regression, self._progress)] if examples else []
-        learners = [lessons.correction_learner(k, some, known, base[k], policy.quorum) for k, some in examples.items()]
-        learners += [lessons.head_learner(k, some, base[k], policy.quorum) for k, some in sightings.items() if some]
+                    examples[kind].append(training_data.examples_in(update, window))
+        known = [*training_data.known_examples(), *examples_of(policy.regression, self._progress)] if examples else []
+        learners = [
+            training_data.correction_learner(k, some, known, base[k], policy.quorum) for k, some in examples.items()
+        ]
+        learners += [
+            training_data.head_learner(k, some, base[k], policy.quorum) for k, some in sightings.items() if some
+        ]
         return [learner for learner in learners if learner]
 
     def _comparable(self, kind: Kind, base: Model) -> Collection[str]:

@@ -13,13 +13,13 @@ from functools import partial
 from aiohttp import web
 
 from edge_agent.config.runtime import Http, Mqtt
+from edge_agent.daemon.credentials import listener_tls
+from edge_agent.daemon.systemd import Notifier
 from edge_agent.errors import InputError, RunError
 from edge_agent.hub import intake, rollout
 from edge_agent.hub.database import Database, settings, upsert
 from edge_agent.hub.registry import live_sites
 from edge_agent.hub.server import Api
-from edge_agent.runtime.credentials import listener_tls
-from edge_agent.runtime.systemd import Notifier
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ async def _retrain(database: Database, options: Options) -> None:
 
 async def _announce(database: Database, broker: Mqtt, told: dict[int, str]) -> None:
     """Tell the sites to look, whenever a release changes its state. A site that misses it looks on its timer."""
-    from edge_agent.runtime.link import listening
+    from edge_agent.daemon.mqtt.link import listening
 
     def read() -> tuple[dict[int, str], list[str]]:
         with database.transaction(read_only=True) as connection:

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client import generate_latest as exposition
 
-from edge_agent.access.guard import json_response, refusal
+from edge_agent.daemon.http.guard import json_response, refusal
 from edge_agent.errors import InputError, RunError
 from edge_agent.fleet.updates import MAX_UPDATE_BYTES
 from edge_agent.hub import intake, overview, registry, rollout

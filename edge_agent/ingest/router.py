@@ -9,7 +9,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from edge_agent.config.site import Site
 from edge_agent.config.source import SPARKPLUG_PREFIX
-from edge_agent.ingest.channel import Channel, Tap
+from edge_agent.ingest.decoder import Channel, Tap
 from edge_agent.ingest.payload import ABSENT, MAX_PAYLOAD_BYTES, parse
 from edge_agent.readings import Invalid, Reading
 

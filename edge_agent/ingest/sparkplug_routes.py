@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from edge_agent.ingest.channel import Tap
+from edge_agent.ingest.decoder import Tap
 from edge_agent.ingest.payload import ABSENT, find
 from edge_agent.ingest.sparkplug import EVERY_DEVICE, NODE, Address, Node, Report
 from edge_agent.readings import Invalid, Reading

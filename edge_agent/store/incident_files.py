@@ -10,9 +10,9 @@ from urllib.parse import quote
 import orjson
 import tomli_w
 
-from edge_agent.alarms.status import SensorStatus
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import Site
+from edge_agent.engine.alarms.status import SensorStatus
 from edge_agent.events import Outcome
 from edge_agent.readings import Reading
 from edge_agent.store.folder import write_private

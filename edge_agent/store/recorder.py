@@ -11,14 +11,14 @@ from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
+from edge_agent.daemon.service import Host, Service
 from edge_agent.events import Payload
 from edge_agent.ingest.recording import RecordingWriter
 from edge_agent.readings import Cached, FrameScore, Reading
-from edge_agent.runtime.service import Host, Service
 from edge_agent.store import incident_files as files
 from edge_agent.store.incidents import Incident, IncidentLog
-from edge_agent.store.tape import FRAMES_BYTES, Chunk, Tape, keep_frame
-from edge_agent.store.worker import Worker, wait_for
+from edge_agent.store.ring_buffer import FRAMES_BYTES, Chunk, Tape, keep_frame
+from edge_agent.tasks import Worker, wait_for
 
 log = logging.getLogger(__name__)
 

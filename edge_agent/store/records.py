@@ -17,9 +17,9 @@ import orjson
 
 from edge_agent.store.database import Changes, CorruptError, Database
 from edge_agent.store.folder import claim, memory_file
-from edge_agent.store.journal import Journal
 from edge_agent.store.stamp import stamp
-from edge_agent.store.worker import Worker
+from edge_agent.store.write_ahead_log import Journal
+from edge_agent.tasks import Worker
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import numpy as np
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case
+from edge_agent.evaluation.replay import Replay
 from edge_agent.inference.bundle import Models
 from edge_agent.inference.model import Model
 from edge_agent.readings import Kind
-from edge_agent.replay import Replay
 from edge_agent.training.cameras import head
 from edge_agent.training.learners import Learner, Progress, Tally
 from edge_agent.vision.arrays import Floats

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from edge_agent.config.site import Site
+from edge_agent.engine.health.analog import AnalogMonitor
+from edge_agent.engine.health.monitor import Group
 from edge_agent.fusion.evidence import Floats
-from edge_agent.health.analog import AnalogMonitor
-from edge_agent.health.monitor import Group
 from edge_agent.inference.features import RUNNING_VALUES, features_of
 from edge_agent.ingest.recording import Row
 from edge_agent.readings import Kind

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case, simulated_cases
-from edge_agent.evaluation.measure import measure, models_for
 from edge_agent.evaluation.outcome import Outcome, Totals, regressions
+from edge_agent.evaluation.runner import measure, models_for
 from edge_agent.inference.bundle import SHIPPED, load_model, model_path
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS, Kind

@@ -15,10 +15,10 @@ from sklearn.model_selection import GroupKFold
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from edge_agent.evaluation.simulation.plant import COURSES, FIRES, simulate
 from edge_agent.inference.features import FEATURES
 from edge_agent.inference.model import Input, Model, write_model
 from edge_agent.readings import Kind
-from edge_agent.simulation.plant import COURSES, FIRES, simulate
 from edge_agent.training.export import INPUT, export
 from edge_agent.training.labels import FIRE, QUIET, Examples, examples_from
 

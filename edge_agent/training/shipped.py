@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case, load_cases
-from edge_agent.evaluation.measure import models_for
+from edge_agent.evaluation.runner import models_for
 from edge_agent.evaluation.study import Study
 from edge_agent.inference.bundle import Models
 from edge_agent.readings import CAMERA_KINDS, SCALAR_KINDS, Kind

@@ -10,8 +10,8 @@ from support.tables import answer, run, simulated_table, write_table
 
 from edge_agent.analysis import advice
 from edge_agent.analysis.configurations import Fits, FusionClassifier
+from edge_agent.analysis.cross_validation import Effort, compare, holm, measure
 from edge_agent.analysis.extractors import facial_features, gas_features, inertial_features
-from edge_agent.analysis.measure import Effort, compare, holm, measure
 from edge_agent.analysis.meta import build, measurements, sets, shipped
 from edge_agent.analysis.methods import METHODS
 from edge_agent.analysis.reader import read_table

@@ -12,9 +12,9 @@ from support.tables import answer, run, simulated_table, write_table
 
 from edge_agent.analysis.recordings import Recordings
 from edge_agent.config.site import load_site, parse_site
+from edge_agent.evaluation.replay import Replay
+from edge_agent.evaluation.simulation.plant import simulate
 from edge_agent.inference.bundle import load_models
-from edge_agent.replay import Replay
-from edge_agent.simulation.plant import simulate
 
 KINDS = ("smoke", "gas", "heat")
 

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from support.rooms import analog, binary, camera
 
 from edge_agent.cli.main import COMMANDS, cli
-from edge_agent.simulation.frames import rgb_frame
-from edge_agent.simulation.plant import FIRES, NUISANCES, simulate
+from edge_agent.evaluation.simulation.frames import rgb_frame
+from edge_agent.evaluation.simulation.plant import FIRES, NUISANCES, simulate
 
 
 def run(*arguments):

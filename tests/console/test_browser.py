@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from support.agents import sensor
 from support.brokers import TIMEOUT, free_port
 
-from edge_agent.simulation.frames import rgb_frame, thermal_frame
+from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
 
 MARKUP = '<img src=x onerror="alert(1)"> ?&%{}'
 VIEWER = "a-token-that-can-only-look"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_agent.console.history import MAX_POINTS, SPAN_S, History
+from edge_agent.daemon.http.trends import MAX_POINTS, SPAN_S, History
 
 A, B = ("sensor", "a"), ("sensor", "b")
 

@@ -12,7 +12,7 @@ from support.agents import sensor
 from support.brokers import wait_until
 from support.receivers import AgentOnDisk, act, api
 
-from edge_agent.access.signing import signed_command
+from edge_agent.daemon.mqtt.signed_commands import signed_command
 from edge_agent.errors import RefusedError
 from edge_agent.store.incident_files import labelled_folders
 

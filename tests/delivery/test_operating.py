@@ -12,15 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.brokers import free_port
 
-from edge_agent.access import client as access_client
-from edge_agent.access.client import AgentClient
-from edge_agent.access.signing import open_command
-from edge_agent.access.tokens import Holder
+from edge_agent.cli import agent_client as access_client
+from edge_agent.cli.agent_client import AgentClient
 from edge_agent.cli.main import cli
 from edge_agent.cli.operate import parse_duration
 from edge_agent.config.site import parse_site
+from edge_agent.daemon.mqtt.signed_commands import open_command
 from edge_agent.delivery.channels import check_channels
 from edge_agent.errors import InputError, RunError
+from edge_agent.store.tokens import Holder
 
 OPERATOR, VIEWER = "operator-token-0123456789", "viewer-token-0123456789"
 PEOPLE = [{"name": "ann", "token": OPERATOR}, {"name": "wall", "token": VIEWER, "role": "viewer"}]

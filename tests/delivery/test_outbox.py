@@ -14,11 +14,12 @@ from support.receivers import Receiver
 
 from edge_agent.config.delivery import Notify
 from edge_agent.config.site import parse_site
-from edge_agent.delivery import channel_line, wording
-from edge_agent.delivery.desk import Delivery
-from edge_agent.delivery.letters import SendError
+from edge_agent.daemon.app import Daemon
+from edge_agent.delivery import sender_queue as channel_line
+from edge_agent.delivery import wording
+from edge_agent.delivery.notification import SendError
+from edge_agent.delivery.service import Delivery
 from edge_agent.delivery.webhook import Webhook, retry_after
-from edge_agent.runtime.daemon import Daemon
 
 NUMBERS = itertools.count()
 

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_agent.access.tokens import ensure_local_token, read_local_token
 from edge_agent.errors import RunError
 from edge_agent.readings import Invalid
-from edge_agent.store import incident_files, incidents, tape
+from edge_agent.store import incident_files, incidents, ring_buffer
 from edge_agent.store.database import Database
 from edge_agent.store.records import Store
 from edge_agent.store.stamp import age, stamp
+from edge_agent.store.tokens import ensure_local_token, read_local_token
 
 
 @pytest.fixture(autouse=True)
@@ -190,13 +190,13 @@ async def test_the_incident_log_is_bounded_and_keeps_what_is_open(tmp_path, monk
 
 
 def test_the_tape_keeps_its_span_and_its_size(monkeypatch):
-    recent = tape.Tape(100)
+    recent = ring_buffer.Tape(100)
     for second in range(1000):
         recent.add([(float(second), "a", Invalid("x") if second == 950 else 1.0), *[(float(second), "b", 2.0)] * 99])
     kept = [row for chunk in recent.after(-1) for row in chunk.of({"a"})]
     assert 880 <= kept[0][0] <= 899 and kept[-1] == (999, "a", 1.0) and (950, "a", Invalid("x")) in kept
 
-    monkeypatch.setattr(tape, "READINGS_BYTES", 100_000)
+    monkeypatch.setattr(ring_buffer, "READINGS_BYTES", 100_000)
     for _ in range(100):
         recent.add([(1000.0, "b", 2.0)] * 1000)
     assert 0 < sum(chunk.size for chunk in recent.after(-1)) <= 100_000
@@ -205,7 +205,7 @@ def test_the_tape_keeps_its_span_and_its_size(monkeypatch):
 def test_frames_are_thinned_towards_the_past():
     frames = []
     for second in range(600):
-        tape.keep_frame(frames, second, bytes(1000), 300, 20_000)
+        ring_buffer.keep_frame(frames, second, bytes(1000), 300, 20_000)
     times = [at for at, _ in frames]
     assert len(times) <= 20 and times[-3:] == [597, 598, 599] and 299 <= times[0] < 420
 

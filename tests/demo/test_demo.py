@@ -10,7 +10,7 @@ import sys
 import pytest
 from support.brokers import TIMEOUT
 
-from edge_agent.demo.show import reserved_address
+from edge_agent.cli.demo.show import reserved_address
 from edge_agent.readings import KINDS
 
 

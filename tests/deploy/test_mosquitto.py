@@ -6,7 +6,7 @@ from pathlib import Path
 import trustme
 from support.brokers import wait_until
 
-from edge_agent.access.signing import signed_command
+from edge_agent.daemon.mqtt.signed_commands import signed_command
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 USERS = ("edge-agent", "bay1", "store", "dashboard", "panel")

@@ -11,8 +11,8 @@ import pytest
 from support.agents import Agent, sensor
 from support.brokers import TIMEOUT
 
+from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
 from edge_agent.readings import CAMERA_KINDS, KINDS
-from edge_agent.simulation.frames import rgb_frame, thermal_frame
 
 UNIT = Path(__file__).parents[2] / "systemd/edge-agent.service"
 

@@ -1,7 +1,7 @@
 import pytest
 from support.rooms import Room, binary
 
-from edge_agent.alarms.lifecycle import TRANSITIONS, Phase, Trigger
+from edge_agent.engine.alarms.lifecycle import TRANSITIONS, Phase, Trigger
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.readings import Cached
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.rooms import Room, analog, binary, camera, ramp, scalar_models
 
-from edge_agent.alarms.actions import Action
 from edge_agent.config.site import parse_site
 from edge_agent.engine import Engine
+from edge_agent.engine.alarms.actions import Action
 from edge_agent.errors import RefusedError
 from edge_agent.readings import Alive, Cached, Flag, FrameScore, Invalid, Supply
 

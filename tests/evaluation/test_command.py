@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from edge_agent.cli.main import cli
+from edge_agent.evaluation.simulation.plant import simulate
 from edge_agent.inference.bundle import SHIPPED
-from edge_agent.simulation.plant import simulate
 
 
 def evaluate(*arguments):

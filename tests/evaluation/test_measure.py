@@ -8,12 +8,12 @@ import pytest
 from edge_agent.config.site import parse_site
 from edge_agent.evaluation.cases import Case, load_cases, simulated_cases
 from edge_agent.evaluation.conventional import ANY_ONE, TWO_SENSORS, Conventional
-from edge_agent.evaluation.measure import Trial, measure, models_for
 from edge_agent.evaluation.methods import ABLATIONS, AGENT, RIVALS
 from edge_agent.evaluation.outcome import Outcome, Totals, regressions
+from edge_agent.evaluation.replay import Replay
+from edge_agent.evaluation.runner import Trial, measure, models_for
 from edge_agent.evaluation.study import Study, examine, rate_bound
 from edge_agent.evaluation.traces import Envelopes
-from edge_agent.replay import Replay
 
 METHODS = {method.key: method for method in (AGENT, *RIVALS, *ABLATIONS)}
 
@@ -175,7 +175,7 @@ def test_a_month_shrinks_to_a_few_points_that_keep_a_single_spike():
 
 def test_measuring_loads_no_library_that_the_daemon_lacks():
     code = (
-        "import sys; from edge_agent.evaluation import cases, measure; measure.measure(cases.simulated_cases(1)[:1]);"
+        "import sys; from edge_agent.evaluation import cases, runner; runner.measure(cases.simulated_cases(1)[:1]);"
         "print({'scipy', 'sklearn', 'matplotlib', 'jinja2', 'onnx', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

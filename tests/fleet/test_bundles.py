@@ -13,11 +13,11 @@ from support.fleet import Signer, linear_onnx, model_files, shipped_files
 
 from edge_agent.config.site import parse_site
 from edge_agent.errors import InputError
+from edge_agent.evaluation.simulation.plant import Simulated
 from edge_agent.fleet import bundle, trial
-from edge_agent.fleet.store import BundleError
 from edge_agent.inference.bundle import SHIPPED
 from edge_agent.inference.features import FEATURES
-from edge_agent.simulation.plant import Simulated
+from edge_agent.store.model_store import BundleError
 from edge_agent.training.cameras import head
 from edge_agent.training.retrain import current_model
 

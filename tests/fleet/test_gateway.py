@@ -17,17 +17,17 @@ from support.brokers import wait_until
 from support.fleet import HubProcess, call, linear_onnx, model_files, run_cli, shipped_files
 
 from edge_agent.config.site import load_site, parse_site
+from edge_agent.evaluation.replay import Replay
+from edge_agent.evaluation.simulation.frames import rgb_frame
 from edge_agent.fleet import bundle, signing, windows
 from edge_agent.fleet.shadow import Shadow
-from edge_agent.fleet.store import BundleError
 from edge_agent.fleet.updates import Windows
-from edge_agent.hub import lessons, rollout
+from edge_agent.hub import rollout, training_data
 from edge_agent.hub.database import Database
 from edge_agent.hub.registry import KEY_FILE
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.recording import RecordingWriter
-from edge_agent.replay import Replay
-from edge_agent.simulation.frames import rgb_frame
+from edge_agent.store.model_store import BundleError
 
 
 def models_of(agent):
@@ -114,7 +114,7 @@ def test_a_camera_bundle_runs_in_shadow_and_is_dropped_when_the_hub_halts_it(
 
 def test_the_daemon_loads_no_training_library_and_none_of_the_hub():
     heavy = ("sklearn", "scipy", "onnx", "sqlalchemy", "edge_agent.hub", "edge_agent.training")
-    modules = "edge_agent.runtime.daemon, edge_agent.fleet.sampler, edge_agent.fleet.trial, edge_agent.fleet.bundle"
+    modules = "edge_agent.daemon.app, edge_agent.fleet.sampler, edge_agent.fleet.trial, edge_agent.fleet.bundle"
     script = f"import sys, {modules}; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
@@ -158,5 +158,5 @@ def test_pictures_leave_the_site_only_if_it_opts_in(tmp_path, share_pictures):
 
     # With another trunk, the hub can only learn from pictures.
     base = load_models(site)["rgb"]
-    assert len(lessons.sightings_in(update, window, base, [window.model])) == 3
-    assert len(lessons.sightings_in(update, window, base, [])) == 3 * share_pictures
+    assert len(training_data.sightings_in(update, window, base, [window.model])) == 3
+    assert len(training_data.sightings_in(update, window, base, [])) == 3 * share_pictures

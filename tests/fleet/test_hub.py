@@ -21,7 +21,7 @@ from support.brokers import free_port, wait_until
 from support.fleet import HubProcess, call, run_cli
 
 from edge_agent.config.fleet import Hub
-from edge_agent.delivery.letters import SendError
+from edge_agent.delivery.notification import SendError
 from edge_agent.errors import InputError
 from edge_agent.fleet.hub_client import HubClient
 from edge_agent.fleet.updates import MAX_UPDATE_BYTES

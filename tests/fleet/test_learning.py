@@ -11,13 +11,13 @@ from support.fleet import BLAST_KINDS, PERIOD_S, blast_readings, run_cli
 
 from edge_agent.config.site import parse_site
 from edge_agent.evaluation.cases import load_cases
-from edge_agent.evaluation.measure import measure
+from edge_agent.evaluation.replay import Replay
+from edge_agent.evaluation.runner import measure
+from edge_agent.evaluation.simulation.plant import Simulated, simulate
 from edge_agent.fleet import windows
-from edge_agent.hub import intake, lessons, registry, rounds
+from edge_agent.hub import intake, registry, rounds, training_data
 from edge_agent.hub.database import Database
 from edge_agent.inference.bundle import load_models
-from edge_agent.replay import Replay
-from edge_agent.simulation.plant import Simulated, simulate
 from edge_agent.training.cameras import head
 from edge_agent.training.correction import MAX_RADIUS, CorrectionLearner
 from edge_agent.training.labels import FIRE, QUIET, Examples
@@ -144,7 +144,7 @@ def test_a_real_fire_that_looks_like_the_nuisance_protects_it_until_its_site_is_
     fleet.label_blast("east", 0.86, expect="fire")
     assert fleet.retrain()["version"] is None
     run_cli("hub", "revoke", "east", "--state-dir", fleet.folder)
-    assert {update.site for update in lessons.labelled_updates(fleet.database)} == {"north", "south"}
+    assert {update.site for update in training_data.labelled_updates(fleet.database)} == {"north", "south"}
 
 
 def test_a_correction_that_delays_a_fire_of_the_regression_set_is_not_released(fleet, tmp_path, monkeypatch):

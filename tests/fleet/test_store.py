@@ -19,8 +19,8 @@ from support.fleet import linear_onnx, run_cli, shipped_files
 from edge_agent.config.site import load_site
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.fleet import install, jobs
-from edge_agent.fleet.store import KEPT_VERSIONS, Installed, ModelStore, installed_bundles
 from edge_agent.inference.bundle import SHIPPED, load_models
+from edge_agent.store.model_store import KEPT_VERSIONS, Installed, ModelStore, installed_bundles
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_agent.config.site import parse_site
-from edge_agent.discovery import survey as limits
-from edge_agent.discovery.site_file import find_sensors, site_file
-from edge_agent.discovery.survey import Survey
+from edge_agent.ingest.discovery import survey as limits
+from edge_agent.ingest.discovery.site_file import find_sensors, site_file
+from edge_agent.ingest.discovery.survey import Survey
 
 
 def discover(*messages, every=10):

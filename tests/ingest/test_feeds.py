@@ -14,11 +14,11 @@ from support.brokers import TIMEOUT, free_port
 from support.listening import site_of
 from support.rtsp import FPS, RtspCamera, encode, plain_video
 
+from edge_agent.daemon.camera_feeds import camera_sources
 from edge_agent.errors import InputError
-from edge_agent.feeds import snapshot
-from edge_agent.feeds.feed import follow
-from edge_agent.feeds.rtsp import Sampler
-from edge_agent.feeds.service import camera_sources
+from edge_agent.ingest.streams import snapshot
+from edge_agent.ingest.streams.feed import follow
+from edge_agent.ingest.streams.rtsp import Sampler
 
 PASSWORD = "p@ss/w:rd"
 LOGIN = {"username": "admin", "password": PASSWORD}

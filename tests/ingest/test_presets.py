@@ -5,9 +5,9 @@ import math
 import pytest
 from support.listening import Listener, site_of
 
+from edge_agent.evaluation.replay import Replay
 from edge_agent.inference.bundle import load_models
 from edge_agent.readings import Alive, Cached, Invalid, Supply
-from edge_agent.replay import Replay
 
 SMOKE = "zigbee2mqtt/store_smoke"
 BRIDGE = "zigbee2mqtt/bridge/state"

@@ -16,7 +16,7 @@ TIMEOUT = 60
 EMBEDDED = """
 import asyncio, sys
 from edge_agent.config.runtime import broker_address
-from edge_agent.runtime.broker import embedded_broker
+from edge_agent.daemon.mqtt.broker import embedded_broker
 async def main():
     async with embedded_broker(broker_address(sys.argv[1])):
         await asyncio.Future()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiosmtpd.controller import Controller
 
-from edge_agent.access.client import AgentClient
+from edge_agent.cli.agent_client import AgentClient
 from support.agents import Agent
 from support.brokers import TIMEOUT, free_port, wait_until
 

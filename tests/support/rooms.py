@@ -3,9 +3,9 @@
 import random
 from functools import cache
 
-from edge_agent.alarms.actions import Action
 from edge_agent.config.site import parse_site
 from edge_agent.engine import Engine
+from edge_agent.engine.alarms.actions import Action
 from edge_agent.inference.bundle import load_model, model_path
 from edge_agent.readings import SCALAR_KINDS
 

@@ -8,11 +8,11 @@ from click.testing import CliRunner
 from edge_agent.cli.main import cli
 from edge_agent.config.site import parse_site
 from edge_agent.evaluation.cases import load_cases, simulated_cases
-from edge_agent.evaluation.measure import measure, models_for
+from edge_agent.evaluation.runner import measure, models_for
+from edge_agent.evaluation.simulation.frames import rgb_frame
+from edge_agent.evaluation.simulation.plant import simulate
 from edge_agent.inference.bundle import SHIPPED, load_models
 from edge_agent.ingest.recording import RecordingWriter
-from edge_agent.simulation.frames import rgb_frame
-from edge_agent.simulation.plant import simulate
 from edge_agent.training import scalar, shipped
 from edge_agent.training.head_learner import sightings_in_recording
 from edge_agent.training.labels import QUIET, Examples

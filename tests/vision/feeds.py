@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.evaluation.simulation.frames import flame, plant_room
 from edge_agent.inference.bundle import load_model, model_path
-from edge_agent.simulation.frames import flame, plant_room
 from edge_agent.vision.camera import Camera
 
 SIZE = (256, 192)

@@ -12,8 +12,8 @@ from PIL import Image
 from vision.feeds import camera, encoded, sensor, warm_room
 
 from edge_agent.errors import InputError
+from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
 from edge_agent.readings import FrameScore, Invalid
-from edge_agent.simulation.frames import rgb_frame, thermal_frame
 from edge_agent.vision.frames import MAX_FRAME_BYTES, decode_frame, preview
 
 JPEG = rgb_frame(0, 1)

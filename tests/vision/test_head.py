@@ -3,8 +3,8 @@ import pytest
 from vision.feeds import camera, filmed, room, sensor, shipped
 
 from edge_agent.errors import InputError
+from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
 from edge_agent.inference.bundle import load_model, model_path
-from edge_agent.simulation.frames import rgb_frame, thermal_frame
 from edge_agent.training.cameras import head
 from edge_agent.vision.camera import Camera
 

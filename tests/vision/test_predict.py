@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from vision.feeds import encoded
 
 from edge_agent.cli.main import cli
-from edge_agent.simulation.frames import rgb_frame
+from edge_agent.evaluation.simulation.frames import rgb_frame
 from edge_agent.training.cameras.dataset import read_index
 
 

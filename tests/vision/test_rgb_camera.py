@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageDraw
 from vision.feeds import SIZE, camera, encoded, filmed, room, sensor, watch
 
+from edge_agent.evaluation.simulation.frames import rgb_frame
 from edge_agent.inference.bundle import load_model, model_path
-from edge_agent.simulation.frames import rgb_frame
 
 POSTER = (60, 60, 1)
 QUICK = {"learn_after": 100}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from vision.feeds import camera, encoded, warm_room
 
-from edge_agent.simulation.frames import smooth_noise, thermal_frame
+from edge_agent.evaluation.simulation.frames import smooth_noise, thermal_frame
 
 SHAPES = [(8, 8), (24, 32), (120, 160), (512, 640)]
 

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from edge_agent.analysis import signature
-from edge_agent.analysis.measure import compare
+from edge_agent.analysis.cross_validation import compare
 from edge_agent.analysis.meta import sets
 from edge_agent.analysis.meta.measurements import EFFORT, scores_of
 from edge_agent.analysis.meta.shipped import FORMAT, META_DATA, META_MODEL, distances_between

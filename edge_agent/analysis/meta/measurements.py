@@ -6,7 +6,7 @@ import joblib
 import numpy as np
 import orjson
 
-from edge_agent.analysis.measure import Effort, measure
+from edge_agent.analysis.cross_validation import Effort, measure
 from edge_agent.analysis.meta.sets import DerivedSet
 from edge_agent.analysis.methods import METHODS
 from edge_agent.combiners.arrays import Floats

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
-from edge_agent.simulation.frames import flame, plant_room
+from edge_agent.evaluation.simulation.frames import flame, plant_room
 from edge_agent.training.cameras.dataset import FIRE, MAYBE_FIRE, Box, Example, Picture
 from edge_agent.vision.inputs import NEUTRAL
 

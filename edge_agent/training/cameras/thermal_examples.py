@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from edge_agent.config.units import IR_ALARM_AT_C
-from edge_agent.simulation.frames import smooth_noise
+from edge_agent.evaluation.simulation.frames import smooth_noise
 from edge_agent.training.cameras.dataset import MAYBE_FIRE, Example, Picture
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.inputs import Pixels, Region, contrast_input, pool, temperature_input

@@ -1,1 +1,0 @@
-"""Who may see and who may act: tokens, the guard of the HTTP API, and signed commands."""

@@ -1,0 +1,1 @@
+"""The running agent. `app.py` builds its parts and joins them."""

@@ -1,0 +1,1 @@
+"""The HTTP listener, its guard, the API and the console."""

@@ -1,0 +1,73 @@
+"""The HTTP listener: /metrics, /healthz, /readyz and the services' routes."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+
+from aiohttp import web
+
+from edge_agent.daemon.credentials import listener_tls
+from edge_agent.daemon.metrics import exposition
+from edge_agent.daemon.service import Host
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 2.0
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Listener:
+    """`unhealthy` and `unready` give the reason, or None if all is well."""
+
+    def __init__(self, host: Host, unhealthy: Callable[[], str | None], unready: Callable[[], str | None]) -> None:
+        self._host, self._unhealthy, self._unready = host, unhealthy, unready
+        self._tls = listener_tls(host.site.http)
+        self._scraping = asyncio.Lock()
+        self._runner: web.AppRunner | None = None
+        self._bound = False
+
+    async def start(self, routes: Iterable[web.AbstractRouteDef]) -> None:
+        app = web.Application()
+        own = [web.get("/metrics", self._metrics), web.get("/healthz", self._health), web.get("/readyz", self._ready)]
+        app.add_routes([*own, *routes])
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.25, handler_cancellation=True)
+        await self._runner.setup()
+        await self._bind()
+
+    async def run(self) -> None:
+        """A port in use is a fault and no reason to stop detecting fires, so keep trying."""
+        while not self._bound:
+            await asyncio.sleep(RETRY_S)
+            await self._bind()
+
+    async def stop(self) -> None:
+        if self._runner:
+            await self._runner.cleanup()
+
+    async def _bind(self) -> None:
+        assert self._runner
+        address = self._host.site.http.address
+        site = web.TCPSite(self._runner, address.host, address.port, ssl_context=self._tls)
+        try:
+            await site.start()
+        except OSError as error:
+            await site.stop()
+            self._host.report("http", f"cannot listen on {address.authority}: {error.strerror}")
+        else:
+            self._bound = True
+            self._host.report("http", None)
+            log.info("listening on %s", address)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        async with self._scraping:
+            return web.Response(body=await exposition(self._host), headers={"Content-Type": METRICS_TYPE})
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return _verdict(self._unhealthy())
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        return _verdict(self._unhealthy() or self._unready())
+
+
+def _verdict(problem: str | None) -> web.Response:
+    return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")

@@ -1,0 +1,1 @@
+"""Everything that the daemon says or hears through the broker."""

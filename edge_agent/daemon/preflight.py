@@ -1,0 +1,47 @@
+"""What is worked out from a site file before the daemon acts on it."""
+
+import hashlib
+import socket
+
+from edge_agent.config.site import Site
+from edge_agent.daemon.credentials import broker_login, broker_tls, listener_tls
+from edge_agent.delivery.channels import check_channels
+from edge_agent.errors import InputError
+
+
+def check_runnable(site: Site) -> None:
+    """Raises InputError for what only shows when secrets and certificates are read."""
+    broker_login(site.mqtt)
+    broker_tls(site.mqtt)
+    listener_tls(site.http)
+    check_channels(site)
+    if any(sensor.url for sensor in site.sensor):
+        from edge_agent.daemon.camera_feeds import camera_sources
+
+        camera_sources(site)
+
+
+def check_reloadable(old: Site, new: Site) -> None:
+    for key, value in _fixed_keys(new).items():
+        if value != _fixed_keys(old)[key]:
+            raise InputError(f"a change to {key} needs a restart")
+    check_runnable(new)
+
+
+def client_id(site: Site) -> str:
+    """The same after a restart, so that the broker keeps our session, unless that holds other subscriptions."""
+    identity = [socket.gethostname(), site.site, site.state_folder, site.mqtt.agent, [s.topic for s in site.sensor]]
+    return site.mqtt.client_id or f"edge-agent-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
+
+
+def _fixed_keys(site: Site) -> dict[str, object]:
+    """What a reload cannot change."""
+    mqtt = site.mqtt
+    return {
+        "site": site.site,
+        "state_dir": site.state_folder,
+        "[http]": site.http,
+        "[mqtt] agent": mqtt.agent,
+        "[mqtt] client_id": mqtt.client_id,
+        "the embedded broker": mqtt.embedded and mqtt.addresses,
+    }

@@ -1,1 +1,0 @@
-"""A simulated plant around the real daemon."""

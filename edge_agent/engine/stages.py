@@ -1,0 +1,124 @@
+"""The stages after health: score a batch, pool it, fuse every row in one call, then let the zones decide in order."""
+
+import heapq
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.config.fusion import Fusion
+from edge_agent.engine.alarms.rules import SUPPORT
+from edge_agent.engine.alarms.zone import Journal
+from edge_agent.engine.health.condition import Condition
+from edge_agent.engine.parts import PENDING, Row, Zone
+from edge_agent.fusion import FIRE, NO_FIRE
+from edge_agent.fusion.evidence import Floats, fuse_valid
+from edge_agent.readings import KINDS, Kind
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one step computed: a row per scored reading or change of health, in order."""
+
+    times: list[float]
+    sensors: list[str]
+    values: Floats  # NaN where there is no usable value
+    features: NDArray[np.float32]  # (rows, FEATURES); NaN for rows that are not scalar readings
+    p_fire: Floats  # smoothed; NaN where the sensor is pure ignorance
+    weight: Floats
+    conditions: list[Condition]
+    advice: dict[int, bool]  # by row, where the zone has a model of its own: does that see a fire?
+    masses: Floats  # (KINDS, 2, rows): each kind's pooled m(fire), m(no fire) in the sensor's zone
+    belief: Floats  # these four are of the sensor's zone
+    plausibility: Floats
+    conflict: Floats
+    ensemble: Floats
+
+
+def pool(rows: Sequence[Row], scores: list[float], kinds: int) -> tuple[list[float | None], Floats]:
+    """Each row's smoothed score, and its zone's masses just after it, of shape (kinds, 2, rows)."""
+    next_score, masses, smoothed = iter(scores).__next__, array("d"), []
+    for time, channel, _, condition, score in rows:
+        if score is PENDING:
+            score = next_score()
+        smoothed.append(channel.source.update(time, score, condition.weight, condition.trusted, condition.past_level))
+        masses += channel.masses
+    return smoothed, np.ascontiguousarray(np.frombuffer(masses).reshape(-1, 2 * kinds).T).reshape(kinds, 2, -1)
+
+
+def opinions(masses: Floats, fusion: Fusion) -> Floats:
+    """Shape (5, rows), in the order of `Opinion`."""
+    fused = fuse_valid(masses, fusion.hellinger, fusion.deng)
+    # The paper's ensemble mass: the weighted probabilities over their total.
+    fire, no_fire = masses.sum(axis=0)
+    ensemble = fire / (fire + no_fire * (fusion.r_fire / fusion.r_no_fire) + 1e-300)
+    belief = fused.belief[FIRE]
+    return np.array([belief, fused.belief[NO_FIRE], belief + fused.ignorance, fused.conflict, ensemble])
+
+
+def decide(
+    rows: Sequence[Row],
+    smoothed: list[float | None],
+    fused: Floats,
+    advice: dict[int, bool],
+    zones: dict[str, Zone],
+    journal: Journal,
+    together: bool,
+) -> None:
+    """Rows that come `together` are one change: no zone decides before it has heard them all."""
+    timers = journal.timers
+    for number, ((time, channel, value, condition, _), p_fire, opinion) in enumerate(
+        zip(rows, smoothed, fused.T.tolist(), strict=True)
+    ):
+        if timers and timers[0][0] < time and not together:
+            run_timers(zones, journal, time)
+        witness, alarm = channel.witness, channel.alarm
+        witness.value, witness.p_fire, alarm.opinion = value, p_fire, opinion
+        if number in advice:
+            alarm.advised = advice[number]
+        elif alarm.quiet and condition is witness.condition and (p_fire is None or p_fire <= SUPPORT):
+            continue
+        alarm.hear(time, witness, condition)
+        if not together:
+            alarm.decide(time)
+
+
+def run_timers(zones: dict[str, Zone], journal: Journal, until: float) -> None:
+    timers = journal.timers
+    while timers and timers[0][0] < until:
+        due, name = heapq.heappop(timers)
+        if zones[name].alarm.calm_at == due:
+            zones[name].alarm.decide(due)
+
+
+def trace(
+    rows: Sequence[Row],
+    features: NDArray[np.float32],
+    smoothed: list[float | None],
+    masses: Floats,
+    fused: Floats,
+    advice: dict[int, bool],
+    kinds: Sequence[Kind],
+) -> Trace:
+    all_features = np.full((len(rows), features.shape[1]), np.nan, np.float32)
+    all_features[[row[4] is PENDING for row in rows]] = features
+    all_masses = np.zeros((len(KINDS), 2, len(rows)))
+    all_masses[[KINDS.index(kind) for kind in kinds]] = masses
+    belief, _, plausibility, conflict, ensemble = fused
+    return Trace(
+        times=[row[0] for row in rows],
+        sensors=[row[1].sensor.id for row in rows],
+        values=np.array([row[2] if row[3].weight else None for row in rows], float),
+        features=all_features,
+        p_fire=np.array(smoothed, float),
+        weight=np.array([row[3].weight for row in rows]),
+        conditions=[row[3] for row in rows],
+        advice=advice,
+        masses=all_masses,
+        belief=belief,
+        plausibility=plausibility,
+        conflict=conflict,
+        ensemble=ensemble,
+    )

@@ -1,0 +1,85 @@
+"""Builds a report block by block. Every string given is shown as text, never as markup."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from edge_agent.errors import InputError
+from edge_agent.evaluation.reports.plots import as_svg, draw_bars, drawing
+
+_FIGURE = re.compile(r"[-+−<>≤≥]? ?\d|[–-]?$|never$")
+
+
+class Report:
+    def __init__(self, title: str, subtitle: str = "") -> None:
+        self.title, self.subtitle = title, subtitle
+        self._blocks: list[dict[str, Any]] = []
+
+    def heading(self, text: str, level: int = 2) -> None:
+        """Those of level 2 are listed at the top."""
+        self._add("heading", text=text, level=level, anchor=f"part-{len(self._blocks)}")
+
+    def text(self, text: str) -> None:
+        self._add("text", text=text)
+
+    def note(self, text: str) -> None:
+        """A paragraph that stands out: the answer, or a caution."""
+        self._add("note", text=text)
+
+    def bullets(self, items: Iterable[str]) -> None:
+        self._add("bullets", entries=list(items))
+
+    def facts(self, facts: Mapping[str, str]) -> None:
+        """Headline figures, by their labels."""
+        self._add("facts", facts=dict(facts))
+
+    def table(
+        self, header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "", highlight: Sequence[int] = ()
+    ) -> None:
+        """Cells are shown with str(), and columns of figures are set to the right. `highlight` holds row numbers."""
+        cells = [[str(cell) for cell in row] for row in rows]
+        numeric = [place > 0 and all(_FIGURE.match(row[place]) for row in cells) for place in range(len(header))]
+        self._add("table", header=header, rows=cells, numeric=numeric, caption=caption, highlight=highlight)
+
+    def figure(self, figure: Figure, caption: str) -> None:
+        """Call it inside the figure's `drawing` block."""
+        self._add("figure", svg=Markup(as_svg(figure)), caption=caption)
+
+    def bars(
+        self,
+        labels: Sequence[str],
+        values: Sequence[float],
+        caption: str,
+        errors: Sequence[float] | None = None,
+        axis: str = "",
+        value_format: str = "{:.2f}",
+        highlight: Sequence[int] = (),
+    ) -> None:
+        """Horizontal bars, the first on top."""
+        with drawing(0.7 + 0.26 * len(labels)) as figure:
+            draw_bars(figure, labels, values, errors, axis, value_format, highlight)
+            self.figure(figure, caption)
+
+    def html(self) -> str:
+        environment = Environment(
+            loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        )
+        return environment.get_template("page.html").render(
+            title=self.title, subtitle=self.subtitle, blocks=self._blocks, version=version("edge-fire-agent")
+        )
+
+    def write(self, path: Path) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(self.html(), encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise InputError(f"cannot write the report {path}: {error.strerror}") from None
+
+    def _add(self, kind: str, **fields: Any) -> None:
+        self._blocks.append({"kind": kind} | fields)

@@ -1,1 +1,0 @@
-"""Cameras that do not speak MQTT: RTSP streams and HTTP snapshots."""

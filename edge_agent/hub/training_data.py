@@ -1,0 +1,134 @@
+"""The sites' labelled windows, as learners for `training.retrain`. Each site is one group, and has a capped share."""
+
+import base64
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import sqlalchemy as sa
+from pydantic import ValidationError
+from scipy.spatial.distance import cdist
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.errors import InputError
+from edge_agent.evaluation.simulation.plant import simulate
+from edge_agent.fleet.updates import Window, Windows
+from edge_agent.hub.database import Database, updates
+from edge_agent.hub.intake import KEPT
+from edge_agent.hub.registry import live_sites
+from edge_agent.inference.features import FEATURES
+from edge_agent.inference.model import Model
+from edge_agent.readings import Kind
+from edge_agent.training import scalar
+from edge_agent.training.cameras import head
+from edge_agent.training.correction import CorrectionLearner, losses
+from edge_agent.training.head_learner import HeadLearner, Sighting
+from edge_agent.training.labels import QUIET, UNSURE, Examples, examples_from, label_rows
+from edge_agent.training.learners import Learner, Tally
+from edge_agent.vision.camera import SUSPECT
+
+log = logging.getLogger(__name__)
+
+# The newest updates of each site that are learned from. All its fires are, since they limit what may be quietened.
+USED = {"fire": KEPT["fire"], "quiet": 20, "sample": 10}
+FRAMES_PER_SITE = 60  # of each kind and label
+FAST_FIRE_ROOMS, FIRST_SEED = 150, 10_000
+
+
+def labelled_updates(database: Database) -> Iterator[Windows]:
+    """From the sites that have not been revoked."""
+    newest = sa.func.row_number().over(partition_by=(updates.c.site, updates.c.shelf), order_by=updates.c.serial.desc())
+    wanted = updates.c.shelf.in_(USED) & updates.c.site.in_(live_sites)
+    ranked = sa.select(updates.c.serial, updates.c.shelf, newest.label("place")).where(wanted).subquery()
+    chosen = sa.select(ranked.c.serial).where(ranked.c.place <= sa.case(USED, value=ranked.c.shelf))
+    query = sa.select(updates.c.body).where(updates.c.serial.in_(chosen)).order_by(updates.c.serial.desc())
+    with database.transaction(read_only=True) as connection:
+        for body in connection.execute(query.execution_options(yield_per=20)).scalars():
+            try:
+                update = Windows.model_validate_json(body)
+            except ValidationError:
+                continue
+            if update.features == list(FEATURES):
+                yield update
+
+
+def examples_in(update: Windows, window: Window) -> Examples:
+    features = np.array(window.rows, np.float32).clip(-10, 10)
+    times = np.array(window.times)
+    labels = label_rows(window.kind, times, features[:, 0].astype(float), update.expect, update.not_before_s)
+    if update.expect == "fire":
+        # When a fire began is a guess, so nothing that was raised near one is taught as harmless.
+        labels[(labels == QUIET) & (features[:, :2].max(axis=1) > scalar.BANDS[0])] = UNSURE
+    return Examples(window.kind, update.site, features, labels)
+
+
+@cache
+def known_examples() -> list[Examples]:
+    """Simulated rooms that no correction may touch. A fast fire gives few rows, so there are many of those."""
+    examples = list(scalar.simulated_examples())
+    for number in range(FAST_FIRE_ROOMS):
+        room = simulate("flaming", FIRST_SEED + number, seconds=800)
+        examples += examples_from(room.name, room.site, [room.readings], room.expect, room.not_before_s)
+    return examples
+
+
+def sightings_in(update: Windows, window: Window, base: Model, comparable: Collection[str]) -> list[Sighting]:
+    """`comparable` are the hashes of the models whose embeddings mean the same as those of `base`."""
+    of_base = _head_of(Path(base.name))
+    if window.model in comparable and len(window.rows[0]) == len(of_base.weights):
+        embeddings = np.array(window.rows, np.float32)
+    elif window.pictures:
+        try:
+            camera = Sensor(id="shared", zone="shared", kind=window.kind, topic="shared")
+            embeddings = head.embed(base, map(base64.b64decode, window.pictures[:FRAMES_PER_SITE]), camera)
+        except ValueError as error:
+            log.warning("pictures from %s are left out: %s", update.site, error)
+            return []
+    else:
+        return []
+    if update.expect == "quiet":
+        return [Sighting(update.site, False, embedding) for embedding in embeddings]
+    # As in `train`: a camera may not have the fire in view.
+    seen = (np.array(window.times) >= update.not_before_s)[: len(embeddings)] & (of_base.p_fire(embeddings) >= SUSPECT)
+    return [Sighting(update.site, True, embedding) for embedding in embeddings[seen]]
+
+
+@cache
+def _head_of(path: Path) -> head.Head:
+    return head.read_head(path.read_bytes())
+
+
+class FleetHeadLearner(HeadLearner):
+    def objections(self, candidate: Tally, current: Tally) -> list[str]:
+        return losses(candidate, current)
+
+
+def head_learner(kind: Kind, sightings: Sequence[Sighting], base: Model, quorum: int) -> Learner | None:
+    """A label that contradicts the model is used only if the most similar frame from another site has it too."""
+    by_site: defaultdict[tuple[str, bool], list[Sighting]] = defaultdict(list)
+    for sighting in sightings:
+        by_site[sighting.group, sighting.fire].append(sighting)
+    capped = [sighting for some in by_site.values() for sighting in some[:FRAMES_PER_SITE]]
+    sites, labels, embeddings = (np.array(column) for column in zip(*capped, strict=True))
+    wrong = (_head_of(Path(base.name)).p_fire(embeddings) > 0.5) != labels
+    kept = ~wrong
+    for place in np.flatnonzero(wrong):
+        distances = np.where(sites == sites[place], np.inf, cdist(embeddings[[place]], embeddings, "sqeuclidean")[0])
+        kept[place] = labels[distances.argmin()] == labels[place]
+    if len(set(sites[wrong & kept])) < quorum:
+        return None
+    try:
+        return FleetHeadLearner(kind, [capped[place] for place in np.flatnonzero(kept)], base)
+    except InputError:
+        log.warning("the %s model is left as it is: it takes fires and quiet frames from two sites each", kind)
+        return None
+
+
+def correction_learner(
+    kind: Kind, examples: Sequence[Examples], known: Sequence[Examples], base: Model, quorum: int
+) -> Learner | None:
+    learner = CorrectionLearner(kind, examples, base, known, quorum)
+    return learner if learner.spheres() else None

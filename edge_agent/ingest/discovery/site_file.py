@@ -1,0 +1,111 @@
+"""Puts the candidates together, and writes them as a commented site file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import Any
+
+import tomli_w
+
+from edge_agent.ingest.discovery.announced import home_assistant_entities, zigbee_devices
+from edge_agent.ingest.discovery.candidate import Candidate
+from edge_agent.ingest.discovery.measure import complete
+from edge_agent.ingest.discovery.survey import MAX_BYTES, MAX_TOPICS, Survey
+from edge_agent.ingest.discovery.traffic import from_traffic
+
+NO_ZONE = "unassigned"
+FIRST_KEYS = ("id", "zone", "kind", "topic", "field", "preset")
+COMMENT_COLUMN = 34
+HEADING = """\
+# Written by `edge-agent discover`. It listened for {seconds:.0f} s, and takes what it heard for clean air.
+#
+# 1. Give each sensor its zone: the room or bay in which sensors would see the same fire.
+# 2. Settle each other TODO, and delete the sensors that have nothing to do with fire.
+# 3. Add a [[notify]] table, or alerts go to MQTT only. Then: edge-agent check -c <this file>
+"""
+
+
+@dataclass
+class Findings:
+    candidates: list[Candidate]
+    notes: list[str]
+
+    @property
+    def usable(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if not candidate.unusable]
+
+
+def find_sensors(survey: Survey) -> Findings:
+    """An announcement knows more than traffic does, so it goes first, unless it cannot be followed."""
+    found: dict[tuple[str, Any], Candidate] = {}
+    for candidate in chain(zigbee_devices(survey), home_assistant_entities(survey), from_traffic(survey)):
+        topic, field = candidate.keys["topic"], candidate.keys.get("field")
+        complete(candidate, survey)
+        place = (topic.split("/")[0], None) if candidate.keys.get("preset") == "shelly-plus-smoke" else (topic, field)
+        if (known := found.setdefault(place, candidate)) is not candidate and "zone" in candidate.keys:
+            known.keys.setdefault("zone", candidate.keys["zone"])
+    candidates = sorted(found.values(), key=lambda candidate: (bool(candidate.unusable), candidate.keys["topic"]))
+    _name_and_place(candidates)
+    return Findings(candidates, list(_notes(survey)))
+
+
+def _name_and_place(candidates: list[Candidate]) -> None:
+    taken: dict[str, Iterator[int]] = {}
+    for candidate in candidates:
+        name = stem = _slug(candidate.name) or str(candidate.keys.get("kind"))
+        while name in taken:
+            name = f"{stem}-{next(taken[stem])}"
+        taken[name] = count(2)
+        area = _slug(candidate.keys.get("zone", ""))
+        candidate.keys |= {"id": name, "zone": area or NO_ZONE}
+        candidate.doubts["zone"] = "the area that the device suggests" if area else "where is it?"
+
+
+def _slug(name: str) -> str:
+    return "-".join(dict.fromkeys(re.findall(r"[^\W_]+", name.lower())))[:100]
+
+
+def _notes(survey: Survey) -> Iterator[str]:
+    if any(topic.startswith("frigate/") for topic in survey.topics):
+        yield 'Frigate\'s snapshots are no camera feed. Add its restream: url = "rtsp://<host>:8554/<camera>"'
+    wills = (topic.removesuffix("LWT") for topic in survey.topics if re.fullmatch(r"tele/[^/]+/LWT", topic))
+    if unheard := [device.split("/")[1] for device in wills if f"{device}SENSOR" not in survey.topics]:
+        names = ", ".join(unheard[:20]) + " and more" * (len(unheard) > 20)
+        yield f"No report came from these Tasmota devices: {names}. If they have sensors, try --seconds 630."
+    for (group, name), node in survey.nodes.items():
+        if node.needs_rebirth:
+            yield f"The Sparkplug node {group}/{name} sent no birth, so some of its metrics have no names."
+    if survey.is_full:
+        yield f"The broker has over {MAX_TOPICS:,} topics or {MAX_BYTES >> 20} MiB: narrow the search with --topic."
+
+
+def site_file(site: str, mqtt: dict[str, Any], findings: Findings, seconds: float) -> str:
+    parts = [HEADING.format(seconds=seconds), *(f"{_comment(note)}\n" for note in findings.notes)]
+    parts.append(tomli_w.dumps({"site": site, "mqtt": mqtt}))
+    return "\n".join(parts + [_sensor_table(candidate) for candidate in findings.candidates])
+
+
+def _sensor_table(candidate: Candidate) -> str:
+    lines = ["[[sensor]]"]
+    for key in dict.fromkeys([*(key for key in FIRST_KEYS if key in candidate.keys), *candidate.keys]):
+        note = f"TODO: {candidate.doubts[key]}" if key in candidate.doubts else candidate.remarks.get(key)
+        line = f"{key} = {_toml(candidate.keys[key])}"
+        lines.append(f"{line:{COMMENT_COLUMN}} {_comment(note)}" if note else line)
+    if candidate.unusable:
+        lines = [_comment(f"TODO: {candidate.unusable}. Then remove the # before each line."), *map(_comment, lines)]
+    return "\n".join([_comment(f"From {candidate.origin}"), *lines, ""])
+
+
+def _comment(text: str) -> str:
+    """Text from the broker may hold line breaks, which would end the comment."""
+    return "# " + "".join(character if character.isprintable() else " " for character in text)
+
+
+def _toml(value: Any) -> str:
+    """On one line, so that it can be commented out."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(inner)}" for key, inner in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").rstrip("\n")

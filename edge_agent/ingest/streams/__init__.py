@@ -1,0 +1,1 @@
+"""Cameras that are read from a URL, and not through the broker."""

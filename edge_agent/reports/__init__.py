@@ -1,6 +1,0 @@
-"""Self-contained HTML reports: one file, no scripts, nothing fetched."""
-
-from edge_agent.reports.page import Report
-from edge_agent.reports.plots import COLOURS, drawing
-
-__all__ = ["COLOURS", "Report", "drawing"]

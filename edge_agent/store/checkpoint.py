@@ -1,0 +1,96 @@
+"""Keeps what the engine and the cameras know: latches, shelves, baselines and reliability."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from edge_agent.daemon.service import Host
+from edge_agent.errors import InputError
+from edge_agent.events import Event
+from edge_agent.store.records import Store
+from edge_agent.store.stamp import age, stamp
+
+FIRST_SAVE_S = 60.0
+SAVE_EVERY_S = 900.0
+ZONES_PER_SLICE = 2
+
+
+class SiteMemory:
+    def __init__(self, host: Host, store: Store) -> None:
+        self._host = host
+        self._store = store
+        self._zones = set(host.site.zones)
+        self._stale: set[str] = set()
+        self._wanted = asyncio.Event()
+
+    def restore(self) -> list[Event]:
+        for sensor, state in self._store.all("cameras"):
+            if sensor in self._host.cameras:
+                self._host.cameras[sensor].restore(state)
+        saved = dict(self._store.all("zones"))
+        self._forget_removed_zones()
+        if not saved:
+            return []
+        state = {
+            "format": max(record["format"] for record in saved.values()),
+            "zones": {zone: record["state"] for zone, record in saved.items()},
+        }
+        try:
+            return self._host.engine.restore(state, {zone: age(record["saved"]) for zone, record in saved.items()})
+        except InputError as error:
+            self._store.put("set-aside", "zones", saved)
+            self._host.report("memory", f"the saved state of the zones is unusable and is set aside: {error}")
+            return []
+
+    def save(self, zones: Iterable[str]) -> None:
+        if known := [zone for zone in zones if zone in self._zones]:
+            self._stale.difference_update(known)
+            snapshot, saved = self._host.engine.snapshot(known), stamp()
+            with self._store.transaction():
+                for zone, state in snapshot["zones"].items():
+                    self._store.put("zones", zone, {"format": snapshot["format"], "saved": saved, "state": state})
+
+    def save_soon(self, zones: Iterable[str]) -> None:
+        self._stale.update(zones)
+        if self._stale:
+            self._wanted.set()
+
+    def save_all(self) -> None:
+        self.save(self._zones)
+        self._save_cameras()
+
+    def on_reload(self) -> None:
+        self._zones = set(self._host.site.zones)
+        self._forget_removed_zones()
+        self.save_soon(self._zones)
+
+    async def run(self) -> None:
+        await asyncio.gather(self._save_stale(), self._save_regularly())
+
+    async def _save_stale(self) -> None:
+        while True:
+            await self._wanted.wait()
+            await asyncio.sleep(1)  # faults come in bursts, and the disk is spared if they share a commit
+            while self._stale:
+                self.save([self._stale.pop() for _ in range(min(ZONES_PER_SLICE, len(self._stale)))])
+                await asyncio.sleep(0)
+            self._wanted.clear()
+
+    async def _save_regularly(self) -> None:
+        await asyncio.sleep(FIRST_SAVE_S)
+        while True:
+            self.save_soon(self._zones)
+            self._save_cameras()
+            await asyncio.sleep(SAVE_EVERY_S)
+
+    def _forget_removed_zones(self) -> None:
+        for zone in self._store.keys("zones") - self._zones:
+            self._store.put("zones", zone, None)
+            self.save_soon(self._zones)  # its sensors may have moved to any of them
+
+    def _save_cameras(self) -> None:
+        states: dict[str, Any] = dict.fromkeys(self._store.keys("cameras"))
+        states |= {sensor: camera.snapshot() for sensor, camera in self._host.cameras.items()}
+        with self._store.transaction():
+            for sensor, state in states.items():
+                self._store.put("cameras", sensor, state)
