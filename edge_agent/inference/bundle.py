@@ -8,7 +8,7 @@ import onnxruntime
 
 from edge_agent.config.site import Site
 from edge_agent.errors import InputError
-from edge_agent.inference.features import FEATURES
+from edge_agent.inference.features import CHANNELS, FEATURES
 from edge_agent.inference.model import CPU, Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS
 
@@ -39,9 +39,8 @@ def load_model(path: Path, kind: str, providers: Sequence[str] = CPU) -> Model:
     if kind in SCALAR_KINDS and (schema.features, schema.shape) != (list(FEATURES), [len(FEATURES)]):
         raise InputError(f"model {path} refused: it takes the features {schema.features}, not {list(FEATURES)}")
     if kind in CAMERA_KINDS:
-        from edge_agent.vision.inputs import CHANNELS  # scalar-only sites never load Pillow
-
-        if (schema.dtype, schema.features) != ("uint8", CHANNELS[kind]) or not {"embedding", "heat"} <= model.outputs:
+        takes_frames = (schema.dtype, schema.features) == ("uint8", CHANNELS[kind])
+        if not (takes_frames and {"embedding", "heat"} <= model.outputs):
             raise InputError(
                 f"model {path} refused: it must take uint8 {CHANNELS[kind]} and give embedding and heat too"
             )

@@ -1,8 +1,9 @@
-"""The features of a scalar reading. They are relative and span time, so one model serves any unit and report rate."""
+"""What the models take: the features of a scalar reading, and the channels of a camera frame."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+# They are relative and span time, so one model serves any unit and report rate.
 FEATURES = (
     "level",  # 0 in clean air, 1 at the alarm level
     "smoothed",  # the level over 20 s
@@ -12,6 +13,8 @@ FEATURES = (
     "spread",  # the sensor's usual step between readings in clean air
 )
 RUNNING_VALUES = 5
+# A radiometric frame fills the first two thermal channels, and any other frame the last two.
+CHANNELS = {"rgb": ["red", "green", "blue"], "ir": ["level", "rise", "peak_contrast", "mean_contrast"]}
 
 _FROM_RUNNING = np.array(
     [

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from orjson import JSONDecodeError, loads
 from paho.mqtt.client import topic_matches_sub
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from edge_agent.ingest.sparkplug_routes import SparkplugRoutes
 
 log = logging.getLogger(__name__)
+
+# (topic, payload, retained)
+Message: TypeAlias = tuple[str, bytes, bool]
 
 MAX_FRAME_MESSAGE_BYTES = 16 << 20  # JSON with a frame in one of its fields
 MAX_MATCHED_TOPICS = 10_000  # remembered for filters with wildcards

@@ -13,6 +13,7 @@ from PIL import Image
 
 from edge_agent.config.camera import Rectangle
 from edge_agent.config.sensor import Sensor
+from edge_agent.inference.features import CHANNELS as CHANNELS
 from edge_agent.inference.model import Model
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.frames import Frame, RgbFrame
@@ -20,8 +21,6 @@ from edge_agent.vision.frames import Frame, RgbFrame
 Pixels = NDArray[np.uint8]
 Region = NDArray[np.bool_]
 
-# A radiometric frame fills the first two thermal channels, and any other frame the last two.
-CHANNELS = {"rgb": ["red", "green", "blue"], "ir": ["level", "rise", "peak_contrast", "mean_contrast"]}
 NEUTRAL = {"rgb": 96, "ir": 32}  # what a hidden pixel is painted with
 ROOM_C = 25.0
 STEPS_TO_ALARM = 96  # steps of a thermal channel from room temperature to alarm_at

@@ -8,7 +8,6 @@ import click
 from edge_agent.analysis.jobs import run_all, workers
 from edge_agent.analysis.meta.build import derived_sets, meta_row, write_meta
 from edge_agent.analysis.meta.shipped import FOLDER
-from edge_agent.cli.analysis_options import worker_options
 
 FOLDER_PATH = click.Path(file_okay=False, path_type=Path)
 
@@ -19,7 +18,8 @@ FOLDER_PATH = click.Path(file_okay=False, path_type=Path)
     "--work", required=True, type=FOLDER_PATH, help="Keeps each set's result, so that a stopped build goes on."
 )
 @click.option("--out", type=FOLDER_PATH, default=FOLDER, help="Default: into the package.")
-@worker_options
+@click.option("--jobs", type=click.IntRange(1), help="Processes to use. Default: up to one per core.")
+@click.option("--dask", metavar="ADDRESS", help="Run on the Dask cluster whose scheduler is at this address.")
 def main(data: Path, work: Path, out: Path, jobs: int | None, dask: str | None) -> None:
     """DATA holds tables/ and recordings/, as docs/advisor.md describes."""
     with workers(jobs or -1, dask):

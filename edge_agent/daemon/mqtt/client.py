@@ -10,7 +10,7 @@ import io
 import socket
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt._packet import decode_publish
@@ -19,9 +19,7 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.config.runtime import Address
-
-# (topic, payload, retained)
-Message: TypeAlias = tuple[str, bytes, bool]
+from edge_agent.ingest.router import Message as Message
 
 BATCH = 1000  # messages: few enough for a short turn of the loop, enough to spread its fixed cost
 CHUNK_BYTES = 256 << 10

@@ -4,13 +4,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge_agent.config.source import MAX_TOPIC_LENGTH, SPARKPLUG_PREFIX
+from edge_agent.ingest.router import Message
 from edge_agent.ingest.sparkplug import Address, Node
-
-if TYPE_CHECKING:
-    from edge_agent.daemon.mqtt.client import Message
 
 MAX_TOPICS = 50_000
 MAX_BYTES = 256 << 20
@@ -44,7 +42,7 @@ class Survey:
         self._send = send
         self._bytes = 0
 
-    def hear(self, messages: "list[Message]", now: float) -> None:
+    def hear(self, messages: list[Message], now: float) -> None:
         for topic, payload, retained in messages:
             if not payload or topic.startswith(OWN_PREFIX) or len(topic) > MAX_TOPIC_LENGTH:
                 continue
