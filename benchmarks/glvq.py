@@ -24,7 +24,8 @@ from edge_agent.analysis.glvq import GLVQ
 from edge_agent.analysis.meta.sets import facial_sets, sports_table
 from edge_agent.analysis.reader import read_table
 from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_sensors
-from edge_agent.analysis.table import Scaler, splits
+from edge_agent.analysis.table import Scaler
+from edge_agent.evaluation.folds import splits
 
 SKLVQ = """
 import json, sys, time, warnings

@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from edge_agent.analysis.learners import Forest, Learner, fit_boosted, fit_cart, fit_forest, fit_logistic
 from edge_agent.analysis.methods import BASELINE, METHODS
-from edge_agent.analysis.table import Scaler, columns_by_sensor, splits
+from edge_agent.analysis.table import Scaler, columns_by_sensor
 from edge_agent.combiners import DempsterShaferCombiner, MajorityVoteCombiner, SimpleAverageCombiner
 from edge_agent.combiners.arrays import Floats, Ints
+from edge_agent.evaluation.folds import splits
 
 PARTS = 3
 # The part of a vote's result that is the mean probability. It is under one vote, so it only breaks ties.

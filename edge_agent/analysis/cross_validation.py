@@ -9,8 +9,9 @@ from scipy import stats
 from edge_agent.analysis.configurations import Fits
 from edge_agent.analysis.jobs import run_all
 from edge_agent.analysis.methods import BASELINE, METHODS
-from edge_agent.analysis.table import Table, columns_by_sensor, splits
+from edge_agent.analysis.table import Table, columns_by_sensor
 from edge_agent.combiners.arrays import Floats, Ints
+from edge_agent.evaluation.folds import repeated_splits
 
 ALPHA = 0.05
 
@@ -37,8 +38,7 @@ class Comparison:
 
 def measure(table: Table, effort: Effort, progress: str | None = "measuring folds") -> Floats:
     """Accuracies of shape (folds of all repeats, METHODS). Every method gets the same folds."""
-    seeds = np.random.SeedSequence(effort.seed).generate_state(effort.repeats).tolist()
-    folds = [split for seed in seeds for split in splits(table.labels, table.groups, seed)]
+    folds = repeated_splits(table.labels, table.groups, effort.seed, effort.repeats)
     tasks = [(table, train, test, effort, effort.seed + number) for number, (train, test) in enumerate(folds)]
     return np.array(run_all(progress, _fold_accuracies, tasks))
 

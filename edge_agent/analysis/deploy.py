@@ -14,10 +14,11 @@ import tomli_w
 from edge_agent.analysis.configurations import FusionClassifier
 from edge_agent.analysis.cross_validation import Effort
 from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_alone, folds_of, make_glvq
-from edge_agent.analysis.table import FIRE_CLASSES, Table, listed, splits
+from edge_agent.analysis.table import FIRE_CLASSES, Table, listed
 from edge_agent.analysis.to_onnx import ensemble_to_onnx, glvq_to_onnx, with_glvq_head
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError, RunError
+from edge_agent.evaluation.folds import splits
 from edge_agent.inference.features import FEATURES
 from edge_agent.inference.model import Input, Model, open_session, write_model
 from edge_agent.training.export import INPUT, OUTPUT

@@ -11,8 +11,9 @@ from edge_agent.analysis.glvq import GLVQ
 from edge_agent.analysis.jobs import run_all
 from edge_agent.analysis.noise import NOISES, with_noise
 from edge_agent.analysis.rejection import RejectCurve
-from edge_agent.analysis.table import Table, listed, splits
+from edge_agent.analysis.table import Table, listed
 from edge_agent.combiners.arrays import Floats, Ints
+from edge_agent.evaluation.folds import repeated_splits
 
 CLEAN = "clean"
 SIGNIFICANT_Z = 3.0
@@ -79,8 +80,7 @@ def make_glvq(table: Table, prototypes: int, seed: int) -> GLVQ:
 
 
 def folds_of(table: Table, settings: Settings) -> list[Fold]:
-    seeds = np.random.SeedSequence(settings.seed).generate_state(settings.repeats).tolist()
-    pairs = [pair for seed in seeds for pair in splits(table.labels, table.groups, seed)]
+    pairs = repeated_splits(table.labels, table.groups, settings.seed, settings.repeats)
     fit = [(train, test) for train, test in pairs if np.ptp(table.labels[train])]
     return [Fold(*pair, settings.prototypes, settings.seed + number) for number, pair in enumerate(fit)]
 

@@ -1,6 +1,6 @@
-"""A labelled table of sensor features, and ways to split it."""
+"""A labelled table of sensor features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +11,6 @@ from edge_agent.combiners.arrays import Floats, Ints
 from edge_agent.config.base import did_you_mean
 from edge_agent.errors import InputError
 
-FOLDS = 3
 MIN_ROWS = 12
 MIN_CLASS_ROWS = 3
 FIRE_CLASSES = ("no_fire", "fire")
@@ -132,25 +131,6 @@ def columns_by_sensor(sensor_of: ArrayLike | None, columns: int) -> list[Ints]:
     if names.shape != (columns,):
         raise ValueError(f"sensors names the sensor of each of the {columns} columns, but has the shape {names.shape}")
     return [np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())]
-
-
-def splits(labels: Ints, groups: Ints | None, seed: int, folds: int = FOLDS) -> Iterator[tuple[Ints, Ints]]:
-    """(training rows, test rows) for each random fold. Groups stay whole, and classes are spread evenly."""
-    rng = np.random.default_rng(seed)
-    if groups is None:
-        fold_of = np.empty(len(labels), int)
-        fold_of[np.lexsort((rng.random(len(labels)), labels))] = np.arange(len(labels)) % folds
-    else:
-        group_of = np.unique(groups, return_inverse=True)[1]
-        shares = np.zeros((group_of.max() + 1, labels.max() + 1))
-        np.add.at(shares, (group_of, labels), 1 / np.bincount(labels)[labels])
-        filled, placed = np.zeros((folds, shares.shape[1])), np.empty(len(shares), int)
-        for group in rng.permutation(len(shares)):
-            placed[group] = (filled @ (shares[group] + 1e-9)).argmin()
-            filled[placed[group]] += shares[group]
-        fold_of = placed[group_of]
-    for fold in np.unique(fold_of):
-        yield np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
 
 
 def typical_values(values: Floats) -> Floats:

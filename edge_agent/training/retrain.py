@@ -7,9 +7,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case, simulated_cases
+from edge_agent.evaluation.folds import splits
 from edge_agent.evaluation.outcome import Outcome, Totals, regressions
 from edge_agent.evaluation.runner import measure, models_for
 from edge_agent.inference.bundle import SHIPPED, load_model, model_path
@@ -130,14 +133,16 @@ class Retrained:
         }
 
 
-def split(learners: Sequence[Learner], folds: int) -> list[frozenset[str]]:
-    """Groups are dealt out in order of their share of fire, so that every fold has some of each class."""
+def left_out_groups(learners: Sequence[Learner], folds: int) -> list[frozenset[str]]:
+    """The groups that each fold leaves out. They are stratified by their share of fire, so each has both classes."""
     shares: dict[str, float] = {}
     for learner in sorted(learners, key=lambda learner: learner.kind in CAMERA_KINDS):
         shares |= learner.groups
-    ordered = sorted(shares, key=lambda group: (shares[group], group))
-    count = min(folds, len(ordered))
-    return [frozenset(ordered[first::count]) for first in range(count)] if count > 1 else []
+    names = sorted(shares)
+    if min(folds, len(names)) < 2:
+        return []
+    pairs = splits(np.array([shares[name] for name in names]), None, seed=0, folds=folds)
+    return [frozenset(names[number] for number in test) for _, test in pairs]
 
 
 class _Judge:
@@ -185,7 +190,7 @@ def retrain(
     check_destination(out)
     result = Retrained({one.kind: version or one.current.manifest.version + 1 for one in learners})
     with tempfile.TemporaryDirectory(prefix="edge-agent-train-") as scratch:
-        fitted = _fit_folds(learners, split(learners, folds), Path(scratch), result, progress)
+        fitted = _fit_folds(learners, left_out_groups(learners, folds), Path(scratch), result, progress)
         final: dict[str, Model] = {}
         for learner in learners:
             kind = learner.kind
@@ -221,11 +226,15 @@ def check_destination(out: Path | None) -> None:
 
 
 def _fit_folds(
-    learners: Sequence[Learner], splits: Sequence[frozenset[str]], scratch: Path, result: Retrained, progress: Progress
+    learners: Sequence[Learner],
+    held_out: Sequence[frozenset[str]],
+    scratch: Path,
+    result: Retrained,
+    progress: Progress,
 ) -> list[Fold]:
     folds = []
-    for number, left_out in enumerate(splits, 1):
-        progress(f"[{number}/{len(splits)}] fitting without {len(left_out)} of {sum(map(len, splits))} groups")
+    for number, left_out in enumerate(held_out, 1):
+        progress(f"[{number}/{len(held_out)}] fitting without {len(left_out)} of {sum(map(len, held_out))} groups")
         fold = Fold(left_out, {})
         for learner in learners:
             kind = learner.kind

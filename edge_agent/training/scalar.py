@@ -11,10 +11,10 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import GroupKFold
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from edge_agent.evaluation.folds import splits
 from edge_agent.evaluation.simulation.plant import COURSES, FIRES, simulate
 from edge_agent.inference.features import FEATURES
 from edge_agent.inference.model import Input, Model, write_model
@@ -101,7 +101,7 @@ def fit(kind: Kind, rows: Rows, seed: int = 0) -> Any:
 def left_out_accuracy(kind: Kind, rows: Rows, seed: int = 0) -> float:
     """Balanced accuracy, with whole recordings left out in turn."""
     guesses = np.empty_like(rows.labels)
-    for train, test in GroupKFold(FOLDS, shuffle=True, random_state=seed).split(rows.features, groups=rows.groups):
+    for train, test in splits(rows.labels, rows.groups, seed, FOLDS, stratify=False):
         guesses[test] = fit(kind, rows.take(train), seed).predict(rows.features[test])
     return float(balanced_accuracy_score(rows.labels, guesses))
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.model_selection import GroupKFold
 from support.tables import answer, run, simulated_table, write_table
 
 from edge_agent.analysis.reader import read_table
 from edge_agent.analysis.signature import signature
-from edge_agent.analysis.table import splits
 from edge_agent.errors import InputError
+from edge_agent.evaluation.folds import splits
 
 QUICKLY = {"sensors": ["--repeats", 1], "advise": ["--measure", "--repeats", 1, "--trees", 1, "--jobs", 1]}
 
@@ -86,3 +87,10 @@ def test_splits_test_each_row_once_and_never_part_a_group(rows, grouped):
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(len(rows)))
     for train, test in folds:
         assert not set(groups[train] if grouped else train) & set(groups[test] if grouped else test)
+
+
+def test_unstratified_splits_are_those_that_the_shipped_models_were_measured_on():
+    groups = np.random.default_rng(0).integers(0, 23, 200)
+    ours = splits(np.zeros(200), groups, seed=4, folds=5, stratify=False)
+    theirs = GroupKFold(5, shuffle=True, random_state=4).split(groups, groups=groups)
+    assert [test.tolist() for _, test in ours] == [test.tolist() for _, test in theirs]

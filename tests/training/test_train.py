@@ -17,7 +17,7 @@ from edge_agent.training import scalar, shipped
 from edge_agent.training.head_learner import sightings_in_recording
 from edge_agent.training.labels import QUIET, Examples
 from edge_agent.training.learners import ScalarLearner
-from edge_agent.training.retrain import current_model, gather, retrain, split
+from edge_agent.training.retrain import current_model, gather, left_out_groups, retrain
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +97,7 @@ def test_a_broken_sensor_far_past_its_level_teaches_the_model_nothing(tmp_path):
 def test_each_recording_is_left_out_once_and_changes_only_the_other_fits(tmp_path):
     cases = load_cases([write_rooms(tmp_path / "data", "flaming", "flaming", "sun", "sun")])
     (learner,) = gather(cases, ["heat"])
-    folds = split([learner], 2)
+    folds = left_out_groups([learner], 2)
     assert sorted(name for fold in folds for name in fold) == [case.name for case in cases]
     assert all(sum(name.startswith("flaming") for name in fold) == 1 for fold in folds)
     (never_saw,) = gather([case for case in cases if case.name not in folds[0]], ["heat"])

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import KFold, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -24,6 +23,7 @@ from edge_agent.analysis.methods import BASELINE, METHODS, PAPER_METHODS
 from edge_agent.analysis.reader import read_table
 from edge_agent.analysis.recordings import Recordings
 from edge_agent.combiners.arrays import Floats, Ints
+from edge_agent.evaluation.folds import splits
 from edge_agent.training.export import export
 
 COMPONENTS = 15
@@ -95,7 +95,7 @@ def sources_left_out(rows: list[dict[str, Any]]) -> dict[str, Any]:
     """Regret is the accuracy lost against a set's most accurate method."""
     signatures, accuracy, winners = _column(rows, "signature"), _column(rows, "accuracy"), _winners(rows, "best")
     sources, chosen = _column(rows, "source"), np.empty((SEEDS, len(rows)), np.intp)
-    for train, test in LeaveOneGroupOut().split(signatures, groups=sources):
+    for train, test in splits(winners, sources, seed=0, folds=len(set(sources)), stratify=False):
         for seed in range(SEEDS):
             chosen[seed, test] = _fit(signatures[train], winners[train], seed).predict(signatures[test])
     regret, base = accuracy.max(axis=1, keepdims=True) - accuracy, list(METHODS).index(BASELINE)
@@ -118,7 +118,7 @@ def _paper_protocol(rows: list[dict[str, Any]]) -> dict[str, float]:
 
     def accuracy(among: Ints, seed: int) -> float:
         x, y, right = signatures[among], winners[among], 0
-        for train, test in KFold(3, shuffle=True, random_state=seed).split(x):
+        for train, test in splits(y, None, seed, folds=3, stratify=False):
             right += int(np.sum(_fit(x[train], y[train], seed).predict(x[test]) == y[test]))
         return right / len(y)
 
