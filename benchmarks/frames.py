@@ -12,13 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.evaluation.simulation.frames import plant_room, thermal_frame
 from edge_agent.inference.bundle import load_model, model_path
 from edge_agent.inference.model import open_session
+from edge_agent.training.graph import Graph
 from edge_agent.vision.camera import Camera
 
 FRAMES = 8
@@ -32,15 +32,12 @@ EFFICIENTNET_B0 += [(6, 192, 4, 2, 5), (6, 320, 1, 1, 3)]
 def rival_network(stages, efficient):
     """A session of MobileNetV2's or EfficientNet-B0's layers at 224 px."""
     rng = np.random.default_rng(0)
-    nodes, weights = [], []
+    graph = Graph.empty("rival")
+    graph.add_input("pixels", [1, 3, 224, 224])
+    node = graph.op
 
     def constant(values):
-        weights.append(numpy_helper.from_array(np.asarray(values, np.float32), f"w{len(weights)}"))
-        return weights[-1].name
-
-    def node(operation, *inputs, **attributes):
-        nodes.append(helper.make_node(operation, inputs, [f"n{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
+        return graph.constant(np.asarray(values, np.float32))
 
     def convolve(x, inputs, outputs, size=1, stride=1, groups=1, activate=True):
         kernel = constant(
@@ -63,13 +60,8 @@ def rival_network(stages, efficient):
             y = convolve(y, wide, channels, activate=False)
             x, width = node("Add", x, y) if stride == 1 and width == channels else y, channels
     x = convolve(node("GlobalAveragePool", convolve(x, width, 1280)), 1280, 2, activate=False)
-    pixels = helper.make_tensor_value_info("pixels", TensorProto.FLOAT, [1, 3, 224, 224])
-    graph = helper.make_graph(
-        nodes, "rival", [pixels], [helper.make_tensor_value_info(x, TensorProto.FLOAT, None)], weights
-    )
-    return open_session(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
-    )
+    graph.add_output(x, None)
+    return open_session(graph.serialise())
 
 
 def jpegs(scene, moving):

@@ -6,22 +6,24 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import onnx
 
 from edge_agent.analysis.configurations import TIE_BREAK, Ensemble, Rule
 from edge_agent.analysis.glvq import GLVQ, TINY
-from edge_agent.analysis.graph import Graph
 from edge_agent.analysis.learners import Forest, Learner, Logistic
+from edge_agent.analysis.table import LIMIT, Scaler
 from edge_agent.combiners import DempsterShaferCombiner
 from edge_agent.combiners.arrays import Floats
 from edge_agent.training.export import INPUT, OUTPUT, check_parity
+from edge_agent.training.graph import Graph
+
+PREFIX = "analysis_"
 
 
 def glvq_to_onnx(model: GLVQ, theta: float, rows: Floats) -> bytes:
     """Gives the classes' probabilities and a last one, reject, which is 1 when the margin is under `theta`."""
-    graph = Graph()
+    graph = _new_graph("GLVQ", rows.shape[1], len(model.classes_) + 1)
     _add_glvq(graph, INPUT, model, theta, rows)
-    data, single = graph.model("GLVQ", rows.shape[1], len(model.classes_) + 1), rows.astype(np.float32)
+    data, single = graph.serialise(), rows.astype(np.float32)
     rejected = (model.certainty(single) < theta)[:, None]
     check_parity(data, single, np.hstack([model.predict_proba(single) * ~rejected, rejected]))
     return data
@@ -30,23 +32,32 @@ def glvq_to_onnx(model: GLVQ, theta: float, rows: Floats) -> bytes:
 def with_glvq_head(network: bytes, model: GLVQ, theta: float, rows: Floats) -> bytes:
     """A camera's network, with the GLVQ model of its embedding in place of its own last step."""
     glvq_to_onnx(model, theta, rows)  # for its parity check
-    camera, head = onnx.load_from_string(network), Graph()
-    _add_glvq(head, "embedding", model, theta, rows)
-    for node in camera.graph.node:
-        node.output[:] = ["replaced" if name == OUTPUT else name for name in node.output]
-    camera.graph.node.extend(head.nodes)
-    camera.graph.initializer.extend(head.constants)
-    answer = next(output for output in camera.graph.output if output.name == OUTPUT)
-    answer.type.tensor_type.shape.dim[1].dim_value = len(model.classes_) + 1
-    data: bytes = camera.SerializeToString(deterministic=True)
-    return data
+    graph = Graph.load(network, PREFIX)
+    graph.rename(OUTPUT, "replaced")
+    _add_glvq(graph, "embedding", model, theta, rows)
+    probabilities = next(output for output in graph.model.graph.output if output.name == OUTPUT)
+    probabilities.type.tensor_type.shape.dim[1].dim_value = len(model.classes_) + 1
+    return graph.serialise()
+
+
+def _new_graph(name: str, columns: int, classes: int) -> Graph:
+    graph = Graph.empty(name, PREFIX)
+    graph.add_input(INPUT, [None, columns])
+    graph.add_output(OUTPUT, [None, classes])
+    return graph
+
+
+def _scaled(graph: Graph, tensor: str, scaler: Scaler) -> str:
+    op = graph.op
+    scores = op("Mul", op("Sub", graph.double(tensor), scaler.centre), scaler.factor)
+    return op("Clip", op("Where", op("IsNaN", scores), 0.0, scores), -LIMIT, LIMIT)
 
 
 def _add_glvq(graph: Graph, features: str, model: GLVQ, theta: float, rows: Floats) -> None:
     """Inputs are held to the range of `rows`. A fire larger than any of them is far from every prototype, so it would
     otherwise have no margin and be rejected."""
     op, squash, seen = graph.op, model.squash_, model.squash_(rows)
-    scores = op("Div", graph.scaled(features, squash.scaler), squash.knee)
+    scores = op("Div", _scaled(graph, features, squash.scaler), squash.knee)
     x = op("Div", graph.double(op("Asinh", graph.single(scores))), squash.spread)
     x = op("Min", op("Max", x, seen.min(axis=0)), seen.max(axis=0))
     apart = op("Sub", op("Unsqueeze", x, [1, 2]), model.centres_)
@@ -57,18 +68,19 @@ def _add_glvq(graph: Graph, features: str, model: GLVQ, theta: float, rows: Floa
     # The winner's own margin is 0, so a second one under theta is a rival that is too near.
     rejected = graph.double(op("Greater", graph.sum(graph.double(op("Less", margins, float(theta))), 1), 1.5))
     probabilities = op("Softmax", op("Mul", margins, -model.sharpness_), axis=1)
-    graph.answer(op("Concat", op("Mul", probabilities, op("Sub", 1.0, rejected)), rejected, axis=1))
+    graph.single(op("Concat", op("Mul", probabilities, op("Sub", 1.0, rejected)), rejected, axis=1), OUTPUT)
 
 
 def ensemble_to_onnx(ensemble: Ensemble, rows: Floats) -> bytes:
     single = rows.astype(np.float32)
-    graph, expected = Graph(), ensemble(single.astype(float))
-    x = graph.scaled(INPUT, ensemble.scaler)
+    expected = ensemble(single.astype(float))
+    graph = _new_graph("Fusion", rows.shape[1], expected.shape[1])
+    x = _scaled(graph, INPUT, ensemble.scaler)
     outputs = [
         _learner(graph, learner, graph.op("Gather", x, columns, axis=1)) for learner, columns in ensemble.learners
     ]
-    graph.answer(_rule(graph, ensemble.rule, outputs, expected.shape[1]))
-    data = graph.model("Fusion", rows.shape[1], expected.shape[1])
+    graph.single(_rule(graph, ensemble.rule, outputs, expected.shape[1]), OUTPUT)
+    data = graph.serialise()
     check_parity(data, single, expected)
     return data
 

@@ -140,3 +140,12 @@ def write_model(path: Path, onnx: bytes, examples: Sequence[Sequence[float]], **
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in manifest.model_dump().items())
     path.with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     return model
+
+
+def write_revision(
+    path: Path, onnx: bytes, current: Model, more_examples: Sequence[Sequence[float]] = (), **changes: Any
+) -> Model:
+    """Write a model that was made from `current`, with its test inputs, and its manifest but for `changes`."""
+    keys = current.manifest.model_dump(exclude={"sha256", "test_vectors"}) | changes
+    examples = [*(vector.input for vector in current.manifest.test_vectors), *more_examples]
+    return write_model(path, onnx, examples, **keys)

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from edge_agent.inference.model import Manifest, Model, write_model
+from edge_agent.inference.model import Manifest, Model, write_revision
 from edge_agent.readings import Kind
 from edge_agent.training.export import check_parity
+from edge_agent.training.graph import Graph
 from edge_agent.training.labels import FIRE, QUIET, UNSURE, Examples
 from edge_agent.training.learners import Learner, Tally
 
@@ -84,14 +83,10 @@ class CorrectionLearner(Learner):
         manifest, spheres = self.current.manifest, self.spheres(without)
         checked_on = np.vstack([self._features[:MAX_CENTRES_TRIED], *(of_class.centres for of_class in spheres)])
         data = with_spheres(Path(self.current.name).read_bytes(), self.current, spheres, checked_on)
-        examples = [vector.input for vector in manifest.test_vectors]
-        examples += [of_class.centres[0].astype(float).round(4).tolist() for of_class in spheres]
+        centres = [of_class.centres[0].astype(float).round(4).tolist() for of_class in spheres]
         description = f"{manifest.description}, corrected in {sum(len(one.radii) for one in spheres)} places"
-        keys = manifest.model_dump(exclude={"sha256", "test_vectors"}) | {
-            "version": version,
-            "description": description,
-        }
-        return write_model(folder / f"{self.kind}.onnx", data, examples, **keys)
+        path = folder / f"{self.kind}.onnx"
+        return write_revision(path, data, self.current, centres, version=version, description=description)
 
     def tally(self, model: Model, groups: Collection[str]) -> Tally:
         rows = self._rows_of(groups) & (self._labels != UNSURE)
@@ -150,42 +145,30 @@ def _cover(label: int, rows: Features, groups: NDArray[np.int64], others: Featur
 
 def with_spheres(data: bytes, model: Model, spheres: Sequence[Spheres], rows: Features) -> bytes:
     """`data`, which is the ONNX file of `model`, with the spheres added. The result is checked on `rows`."""
-    graph, manifest = onnx.load_from_string(data), model.manifest
-    if not any(opset.domain == "" for opset in graph.opset_import):
-        graph.opset_import.append(helper.make_opsetid("", 17))
+    graph, manifest = Graph.load(data), model.manifest
     expected = model.probabilities(rows).astype(float)
     for of_class in spheres:
         target = np.array([name == ("fire" if of_class.label == FIRE else "no_fire") for name in manifest.classes])
-        _append(graph.graph, manifest, of_class, target)
+        _append(graph, manifest, of_class, target)
         expected += of_class.share(rows)[:, None] * (target - expected)
-    result: bytes = graph.SerializeToString(deterministic=True)
+    result = graph.serialise()
     check_parity(result, rows, expected)
     return result
 
 
-def _append(graph: onnx.GraphProto, manifest: Manifest, spheres: Spheres, target: NDArray[np.bool_]) -> None:
-    prefix, features = f"sphere{len(graph.node)}.", manifest.input.name
-    before = prefix + "before"
-    for node in graph.node:
-        for names in (node.input, node.output):
-            names[:] = [before if name == manifest.output else name for name in names]
+def _append(graph: Graph, manifest: Manifest, spheres: Spheres, target: NDArray[np.bool_]) -> None:
+    graph.prefix = f"sphere{len(graph.model.graph.node)}."  # a model can be corrected more than once
+    op, features, before = graph.op, manifest.input.name, graph.prefix + "before"
+    graph.rename(manifest.output, before)
 
     def constant(name: str, values: object) -> str:
-        graph.initializer.append(numpy_helper.from_array(np.array(values, np.float32), prefix + name))
-        return prefix + name
-
-    def apply(operator: str, *inputs: str, **attributes: int) -> str:
-        graph.node.append(
-            helper.make_node(operator, inputs, [f"{prefix}{len(graph.node)}"], None, None, None, None, **attributes)
-        )
-        return f"{prefix}{len(graph.node) - 1}"
+        return graph.constant(np.array(values, np.float32), graph.prefix + name)
 
     # `Spheres.share` is linear in the features and their squares, so one product serves all spheres.
     centres, steepness = spheres.centres.astype(float), 1 / (RIM * spheres.radii**2)
     weights = np.vstack([2 * centres.T, -np.ones_like(centres.T)]) * steepness
     biases = (spheres.radii**2 - (centres**2).sum(axis=1)) * steepness
-    terms = apply("Concat", features, apply("Mul", features, features), axis=1)
-    inside = apply("Relu", apply("Gemm", terms, constant("weights", weights), constant("biases", biases)))
-    share = apply("Min", apply("MatMul", inside, constant("sum", np.ones((len(biases), 1)))), constant("one", 1))
-    apply("Add", before, apply("Mul", share, apply("Sub", constant("target", target), before)))
-    graph.node[-1].output[0] = manifest.output
+    terms = op("Concat", features, op("Mul", features, features), axis=1)
+    inside = op("Relu", op("Gemm", terms, constant("weights", weights), constant("biases", biases)))
+    share = op("Min", op("MatMul", inside, constant("sum", np.ones((len(biases), 1)))), constant("one", 1))
+    op("Add", before, op("Mul", share, op("Sub", constant("target", target), before)), output=manifest.output)

@@ -11,6 +11,7 @@ from skl2onnx.common.data_types import FloatTensorType
 
 from edge_agent.errors import RunError
 from edge_agent.inference.model import open_session
+from edge_agent.training.graph import OPSETS
 
 INPUT, OUTPUT = "features", "probabilities"
 TOLERANCE = 1e-3
@@ -24,7 +25,7 @@ def export(classifier: Any, rows: NDArray[Any]) -> bytes:
     types = [(INPUT, FloatTensorType([None, rows.shape[1]]))]
     last = classifier[-1] if hasattr(classifier, "steps") else classifier
     options = {id(last): {"zipmap": False}}
-    model = to_onnx(classifier, initial_types=types, options=options, target_opset={"": 17, "ai.onnx.ml": 3})
+    model = to_onnx(classifier, initial_types=types, options=options, target_opset=dict(OPSETS))
     # The label output would cost time on every call, and the random graph name would change the hash.
     model = Extractor(onnx.shape_inference.infer_shapes(model)).extract_model([INPUT], [OUTPUT])
     model.graph.name = type(last).__name__

@@ -12,7 +12,7 @@ from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.replay import Replay
 from edge_agent.inference.bundle import Models
-from edge_agent.inference.model import Model
+from edge_agent.inference.model import Model, write_revision
 from edge_agent.readings import Kind
 from edge_agent.training.cameras import head
 from edge_agent.training.learners import Learner, Progress, Tally
@@ -91,7 +91,8 @@ class HeadLearner(Learner):
         used = ~np.isin(self._groups, list(without))
         refitted = head.refit(_onnx_of(self.current), self._embeddings[used], self._labels[used])
         performance = self.current.manifest.performance if performance is None else performance
-        return head.write_refitted(folder / f"{self.kind}.onnx", refitted, self.current, version, performance)
+        path = folder / f"{self.kind}.onnx"
+        return write_revision(path, refitted, self.current, version=version, performance=performance)
 
     def tally(self, model: Model, groups: Collection[str]) -> Tally:
         used = np.isin(self._groups, list(groups))

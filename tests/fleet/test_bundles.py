@@ -17,6 +17,7 @@ from edge_agent.evaluation.simulation.plant import Simulated
 from edge_agent.fleet import bundle, trial
 from edge_agent.inference.bundle import SHIPPED
 from edge_agent.inference.features import FEATURES
+from edge_agent.inference.model import write_revision
 from edge_agent.store.model_store import BundleError
 from edge_agent.training.cameras import head
 from edge_agent.training.retrain import current_model
@@ -124,7 +125,7 @@ def test_a_model_that_always_says_no_fire_is_refused(tmp_path, kind):
 def test_a_camera_model_that_always_says_no_fire_is_refused(tmp_path, kind):
     onnx = (SHIPPED / f"{kind}.onnx").read_bytes()
     blind = head.with_head(onnx, head.Head(np.zeros_like(head.read_head(onnx).weights), -9.0))
-    head.write_refitted(tmp_path / f"{kind}.onnx", blind, current_model(kind, []), 2, 0.99)
+    write_revision(tmp_path / f"{kind}.onnx", blind, current_model(kind, []), version=2, performance=0.99)
     assert f"its {kind} model misses a built-in fire" in trial.objections(tmp_path, [], [])[0]
 
 

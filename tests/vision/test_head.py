@@ -5,6 +5,7 @@ from vision.feeds import camera, filmed, room, sensor, shipped
 from edge_agent.errors import InputError
 from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
 from edge_agent.inference.bundle import load_model, model_path
+from edge_agent.inference.model import write_revision
 from edge_agent.training.cameras import head
 from edge_agent.vision.camera import Camera
 
@@ -24,7 +25,7 @@ def test_a_head_fitted_to_a_folder_silences_its_false_alarm_and_keeps_its_fires(
     assert (len(pictures.paths), pictures.labels.sum(), len(set(pictures.groups))) == (24, 12, 13)
 
     fitted = head.refit(ONNX, head.embed(shipped("rgb"), pictures.paths, sensor("rgb")), pictures.labels)
-    head.write_refitted(tmp_path / "rgb.onnx", fitted, shipped("rgb"), version=2, performance=0.9)
+    write_revision(tmp_path / "rgb.onnx", fitted, shipped("rgb"), version=2, performance=0.9)
     model = load_model(tmp_path / "rgb.onnx", "rgb")
 
     assert camera("rgb").score(filmed(poster, 99), 0, True).p_fire > 0.5

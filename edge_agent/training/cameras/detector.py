@@ -4,16 +4,15 @@
 import io
 import warnings
 
-import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional
 
 from edge_agent.training.cameras.backbones import EFFICIENTNET, IMAGENET_MEAN, IMAGENET_STD, MOBILENET, load_stages
 from edge_agent.training.cameras.dataset import FIRE
-from edge_agent.training.cameras.head import BIAS, LOGIT, WEIGHTS
+from edge_agent.training.cameras.head import Head, add_head
+from edge_agent.training.graph import Graph
 from edge_agent.vision.inputs import CHANNELS, NEUTRAL, STEPS_TO_ALARM
 
 
@@ -107,27 +106,8 @@ def export(detector: Detector, shape: list[int]) -> bytes:
             opset_version=17,
             dynamo=False,
         )
-    model = onnx.load_from_string(file.getvalue())
-    graph = model.graph
-    for tensor in graph.initializer:
-        if (values := numpy_helper.to_array(tensor)).size > 1024:
-            name = tensor.name
-            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}.half"))
-            graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
-    graph.initializer.extend(
-        [
-            numpy_helper.from_array(detector.head.weight.detach().numpy().T, WEIGHTS),
-            numpy_helper.from_array(detector.head.bias.detach().numpy(), BIAS),
-            numpy_helper.from_array(np.array([-1, 1], np.float32), "class_signs"),
-        ]
-    )
-    graph.node.extend(
-        [
-            helper.make_node("Gemm", ["embedding", WEIGHTS, BIAS], [LOGIT]),
-            helper.make_node("Mul", [LOGIT, "class_signs"], ["logits"]),
-            helper.make_node("Sigmoid", ["logits"], ["probabilities"]),
-        ]
-    )
-    graph.output.insert(0, helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, ["frames", 2]))
-    onnx.checker.check_model(model)
-    return bytes(model.SerializeToString())
+    graph = Graph.load(file.getvalue())
+    graph.store_in_half_precision(larger_than=1024)
+    add_head(graph, Head(detector.head.weight.detach().numpy()[0], detector.head.bias.item()))
+    onnx.checker.check_model(graph.model)
+    return graph.serialise()

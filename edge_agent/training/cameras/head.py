@@ -17,7 +17,8 @@ from scipy.special import expit
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError, RunError
-from edge_agent.inference.model import Model, open_session, write_model
+from edge_agent.inference.model import Model, open_session
+from edge_agent.training.graph import Graph
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.frames import decode_frame, read_frame_file
 from edge_agent.vision.inputs import ask, frame_input
@@ -111,16 +112,26 @@ def fit_head(start: Head, embeddings: ArrayLike, labels: ArrayLike, stiffness: f
     return Head(fitted[:-1].astype(np.float32), float(fitted[-1]))
 
 
+def add_head(graph: Graph, head: Head) -> None:
+    """Give a network that ends in its embedding the output `probabilities`, by a head that `with_head` can replace."""
+    weights = graph.constant(head.weights.astype(np.float32)[:, None], WEIGHTS)
+    bias = graph.constant(np.array([head.bias], np.float32), BIAS)
+    signs = graph.constant(np.array([-1, 1], np.float32), "class_signs")
+    logit = graph.op("Gemm", "embedding", weights, bias, output=LOGIT)
+    graph.op("Sigmoid", graph.op("Mul", logit, signs, output="logits"), output="probabilities")
+    graph.add_output("probabilities", ["frames", 2])
+
+
 def with_head(model: bytes, head: Head) -> bytes:
     """`model` with another head, once ONNX Runtime has been seen to give what `head` gives."""
-    graph = onnx.load_from_string(model)
-    tensors = _head_tensors(graph)
+    graph = Graph.load(model)
+    tensors = _head_tensors(graph.model)
     tensors[WEIGHTS].CopyFrom(numpy_helper.from_array(head.weights.astype(np.float32)[:, None], WEIGHTS))
     tensors[BIAS].CopyFrom(numpy_helper.from_array(np.array([head.bias], np.float32), BIAS))
-    result: bytes = graph.SerializeToString()
+    result = graph.serialise()
     # Compared as logits, since two probabilities near 0 agree whatever the head is.
-    graph.graph.output.append(onnx.helper.make_tensor_value_info(LOGIT, onnx.TensorProto.FLOAT, None))
-    session = open_session(graph.SerializeToString())
+    graph.add_output(LOGIT, None)
+    session = open_session(graph.serialise())
     (pixels,) = session.get_inputs()
     noise = np.random.default_rng(0).integers(0, 256, (2, *pixels.shape[1:]), np.uint8)
     logits, embeddings = session.run([LOGIT, "embedding"], {pixels.name: noise})
@@ -132,13 +143,6 @@ def with_head(model: bytes, head: Head) -> bytes:
 def refit(model: bytes, embeddings: ArrayLike, labels: ArrayLike) -> bytes:
     """ONNX in, ONNX out: `fit_head` from the model's own head, then `with_head`."""
     return with_head(model, fit_head(read_head(model), embeddings, labels))
-
-
-def write_refitted(path: Path, model: bytes, current: Model, version: int, performance: float) -> Model:
-    """Write what `refit` gave for `current`, with a manifest and new test vectors."""
-    keys = current.manifest.model_dump(exclude={"sha256", "test_vectors"})
-    examples = [vector.input for vector in current.manifest.test_vectors]
-    return write_model(path, model, examples, **keys | {"version": version, "performance": performance})
 
 
 def _head_tensors(graph: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
