@@ -1,8 +1,11 @@
 """The hub's tables, on SQLite or PostgreSQL. All that replicas share is here."""
 
+import asyncio
 import contextlib
 import sqlite3
+import threading
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import orjson
@@ -14,8 +17,10 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, In
 from sqlalchemy.dialects import postgresql, sqlite
 
 from edge_agent.errors import InputError, RunError
+from edge_agent.tasks import Worker
 
 FILE_NAME = "hub.db"
+THREADS = 8  # fewer than the 15 connections of SQLAlchemy's pool, so that no thread waits for one
 _MIGRATION_LOCK = 0x46495245
 
 metadata = sa.MetaData()
@@ -94,6 +99,18 @@ class Database:
                 command.upgrade(config, "head")
             except CommandError as error:
                 raise RunError(f"the database was written by a later release of the hub: {error}") from None
+
+    @cached_property
+    def worker(self) -> Worker:
+        """A serving hub uses the database only in these threads. Other commands never start them."""
+        return Worker("database", THREADS)
+
+    async def close(self) -> None:
+        """Returns when the calls under way have ended, so that the process does not exit inside a transaction."""
+        all_idle = threading.Barrier(THREADS)
+        await asyncio.gather(*(self.worker.call(all_idle.wait) for _ in range(THREADS)))
+        self.worker.close()
+        self.engine.dispose()
 
     @contextlib.contextmanager
     def transaction(self, *, read_only: bool = False) -> Iterator[Connection]:

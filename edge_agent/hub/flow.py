@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from edge_agent.tasks import Worker
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_BATCH = 500
 
 
 class Batcher(Generic[Item, Result]):
-    """Calls that arrive while `work` runs in its thread make up its next batch. No timer delays a lone one."""
+    """Calls that arrive while `work` runs in the worker make up its next batch. No timer delays a lone one."""
 
-    def __init__(self, work: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
-        self._work = work
+    def __init__(self, worker: Worker, work: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
+        self._worker, self._work = worker, work
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
         self._task: asyncio.Task[None] | None = None
 
@@ -29,7 +31,7 @@ class Batcher(Generic[Item, Result]):
         while self._waiting:
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             try:
-                results = await asyncio.to_thread(self._work, [item for item, _ in batch])
+                results = await self._worker.call(self._work, [item for item, _ in batch])
             except Exception as error:
                 for _, future in batch:
                     if not future.done():

@@ -54,7 +54,7 @@ async def serve(database: Database, options: Options) -> None:
             raise RunError(f"cannot listen on {address.authority}: {error.strerror}") from None
         log.info("listening on %s", address)
         Notifier().ready(f"listening on {address}")
-        chores = [partial(asyncio.to_thread, rollout.advance, database, options.soak_s), partial(_prune, database)]
+        chores = [partial(_advance, database, options.soak_s), partial(_prune, database)]
         if options.retrain_every_s:
             chores.append(partial(_retrain, database, options))
         if options.broker:
@@ -66,6 +66,7 @@ async def serve(database: Database, options: Options) -> None:
                 task.cancel()
     finally:
         await runner.cleanup()
+        await database.close()
 
 
 async def _again_and_again(chore: Callable[[], Awaitable[None]]) -> None:
@@ -92,13 +93,17 @@ async def _take_turn(database: Database, chore: str, every_s: float) -> None:
             due = (settings.c.name == chore) & (settings.c.time <= now - every_s)
             return bool(connection.execute(settings.update().where(due).values(time=now)).rowcount)
 
-    while not await asyncio.to_thread(claim):
+    while not await database.worker.call(claim):
         await asyncio.sleep(min(every_s / 4, 60))
+
+
+async def _advance(database: Database, soak_s: float) -> None:
+    await database.worker.call(rollout.advance, database, soak_s)
 
 
 async def _prune(database: Database) -> None:
     await _take_turn(database, "prune", PRUNE_EVERY_S)
-    await asyncio.to_thread(intake.prune, database)
+    await database.worker.call(intake.prune, database)
 
 
 async def _retrain(database: Database, options: Options) -> None:
@@ -123,7 +128,7 @@ async def _announce(database: Database, broker: Mqtt, told: dict[int, str]) -> N
             states = {release["version"]: release["state"] for release in rollout.history(connection)}
             return states, list(connection.scalars(live_sites)) if states != told else []
 
-    states, sites = await asyncio.to_thread(read)
+    states, sites = await database.worker.call(read)
     if sites:
         async with listening(broker, [], lambda *_: None) as link:
             try:

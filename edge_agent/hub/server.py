@@ -17,6 +17,7 @@ from edge_agent.fleet.updates import MAX_UPDATE_BYTES
 from edge_agent.hub import intake, overview, registry, rollout
 from edge_agent.hub.database import Database
 from edge_agent.hub.flow import Batcher, RateLimit
+from edge_agent.tasks import Worker
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +36,12 @@ class Api:
     def __init__(self, database: Database, rate: float) -> None:
         self._database, self._limit = database, RateLimit(rate, BURST_S)
         self._next_log = 0.0
-        self._identify = Batcher(partial(registry.identify, database))
-        self._store = Batcher(partial(intake.store, database))
-        self._offer = Batcher(partial(rollout.offers, database))
+        self._parser = Worker("parse")  # parsing holds the GIL, so more threads would gain nothing
+        self._identify = Batcher(database.worker, partial(registry.identify, database))
+        self._store = Batcher(database.worker, partial(intake.store, database))
+        self._offer = Batcher(database.worker, partial(rollout.offers, database))
         metrics = CollectorRegistry()
-        self._scrape = Batcher[None, bytes](lambda waiting: [exposition(metrics)] * len(waiting))
+        self._scrape = Batcher[None, bytes](database.worker, lambda waiting: [exposition(metrics)] * len(waiting))
         self._requests = Counter(
             "edge_agent_hub_requests", "By route and status.", ["route", "status"], registry=metrics
         )
@@ -62,7 +64,11 @@ class Api:
                 web.get("/readyz", self._ready),
             ]
         )
+        app.on_cleanup.append(self._stop_parser)
         return app
+
+    async def _stop_parser(self, app: web.Application) -> None:
+        self._parser.close()
 
     @web.middleware
     async def _account(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -119,7 +125,7 @@ class Api:
             raise refusal(web.HTTPRequestTimeout, "the body did not arrive") from None
         self._limit.charge(site, len(body) // BYTES_PER_REQUEST)
         update = (
-            await asyncio.to_thread(intake.parse, body) if len(body) > PARSE_IN_THREAD_BYTES else intake.parse(body)
+            await self._parser.call(intake.parse, body) if len(body) > PARSE_IN_THREAD_BYTES else intake.parse(body)
         )
         if update.site != site:
             raise refusal(web.HTTPForbidden, f"this token is for the site {site!r}, not {update.site!r}")
@@ -133,19 +139,20 @@ class Api:
 
     async def _bundle(self, request: web.Request) -> web.Response:
         site, version = await self._admit(request, "site"), int(request.match_info["version"])
-        if (bundle := await asyncio.to_thread(rollout.bundle_of, self._database, version, site)) is None:
+        bundle = await self._database.worker.call(rollout.bundle_of, self._database, version, site)
+        if bundle is None:
             raise refusal(web.HTTPNotFound, f"version {version} is not offered to this site")
         self._limit.charge(site, len(bundle) // BYTES_PER_REQUEST)
         return web.Response(body=bundle, content_type="application/zip")
 
     async def _page(self, request: web.Request) -> web.Response:
         await self._admit(request, "viewer")
-        text = await asyncio.to_thread(lambda: overview.page(overview.overview(self._database)))
+        text = await self._database.worker.call(lambda: overview.page(overview.overview(self._database)))
         return web.Response(text=text, content_type="text/html", headers=_PAGE_HEADERS)
 
     async def _fleet(self, request: web.Request) -> web.Response:
         await self._admit(request, "viewer")
-        return json_response(await asyncio.to_thread(overview.overview, self._database))
+        return json_response(await self._database.worker.call(overview.overview, self._database))
 
     async def _metrics(self, request: web.Request) -> web.Response:
         return web.Response(body=await self._scrape(None), headers={"Content-Type": CONTENT_TYPE_LATEST})

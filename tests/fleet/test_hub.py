@@ -50,6 +50,7 @@ def count(database):
 async def http(database):
     async with TestClient(TestServer(Api(database, rate=2).application())) as client:
         yield client
+    await database.close()
 
 
 def test_the_migrations_give_the_tables_that_the_code_uses(database):
