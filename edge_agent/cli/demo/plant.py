@@ -2,11 +2,14 @@
 
 import math
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, TypeAlias
+
+from numpy.random import Generator
 
 from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
+from edge_agent.evaluation.simulation.plant import FADE_S, SCALES, Course, LiveRoom, clean_air, pulse
+from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import CAMERA_KINDS, Kind
 
 Happening: TypeAlias = Literal["fire", "steam", "break", "clear"]
@@ -15,7 +18,6 @@ PERIOD_S = 0.5
 FRAME_PERIOD_S = 1.0
 CUT_WIRE = -127  # what a DS18B20 reads with its wire cut, and under the range of every sensor here
 NOISE = 0.008
-FALL_S = 1.0
 STEAM_S = 30.0  # a smoke sensor that stayed past its level for minutes would rightly be a fire
 
 ROOMS: dict[str, tuple[Kind, ...]] = {
@@ -25,26 +27,26 @@ ROOMS: dict[str, tuple[Kind, ...]] = {
     "workshop": ("smoke", "flame", "heat"),
 }
 
-
-class Scale(NamedTuple):
-    unit: str
-    baseline: float
-    alarm_at: float
-    range: tuple[float, float]
-
-
-SCALES: dict[Kind, Scale] = {
-    "smoke": Scale("%/m", 0.3, 6, (0, 30)),
-    "gas": Scale("ppm", 3, 50, (0, 500)),
-    "flame": Scale("V", 0.5, 2, (0, 5)),
-    "heat": Scale("degC", 21, 57, (-55, 125)),
+# kind: (the level that it tends to; the time constant in seconds). Far faster than life, so that the story is short.
+FIRE: dict[Kind, tuple[float, float]] = {
+    "rgb": (1, 2),
+    "ir": (2.6, 4),
+    "flame": (1.8, 3),
+    "smoke": (2.2, 5),
+    "gas": (1.6, 10),
+    "heat": (1.5, 14),
 }
-# kind: (the level that it tends to, where 1 is the alarm level; the time constant in seconds). Far faster than life.
-PULLS: dict[Happening, dict[Kind, tuple[float, float]]] = {
-    "clear": {},
-    "steam": {"smoke": (1.5, 1.5), "heat": (0.02, 10)},
-    "fire": {"rgb": (1, 2), "ir": (2.6, 4), "flame": (1.8, 3), "smoke": (2.2, 5), "gas": (1.6, 10), "heat": (1.5, 14)},
-}
+
+
+def _fire(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    return {kind: pulse(t, peak, rise_s, math.inf, FADE_S) for kind, (peak, rise_s) in FIRE.items()}
+
+
+def _steam(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    return {"smoke": pulse(t, 1.5, 1.5, STEAM_S, FADE_S), "heat": pulse(t, 0.02, 10, STEAM_S, FADE_S)}
+
+
+COURSES: dict[str, Course] = {"clear": clean_air, "steam": _steam, "fire": _fire}
 
 
 def topic(zone: str, kind: Kind) -> str:
@@ -54,40 +56,36 @@ def topic(zone: str, kind: Kind) -> str:
 def sensor_tables() -> list[dict[str, Any]]:
     """The [[sensor]] tables of the plant's site file."""
     return [
-        {"id": f"{zone}-{kind}", "zone": zone, "kind": kind, "topic": topic(zone, kind)}
-        | ({"period": FRAME_PERIOD_S} if kind in CAMERA_KINDS else {"period": PERIOD_S} | SCALES[kind]._asdict())
+        {"id": f"{zone}-{kind}", "zone": zone, "kind": kind, "topic": topic(zone, kind)} | _keys_of(kind)
         for zone, kinds in ROOMS.items()
         for kind in kinds
     ]
 
 
-@dataclass
-class Room:
-    levels: dict[Kind, float]
-    air: Happening = "clear"
-    lasted: float = 0.0
-    broken: list[Kind] = field(default_factory=list)
+def _keys_of(kind: Kind) -> dict[str, Any]:
+    if kind in CAMERA_KINDS:
+        return {"period": FRAME_PERIOD_S}
+    unit, baseline, alarm_at, limits, _ = SCALES[kind]
+    return {"period": PERIOD_S, "unit": unit, "baseline": baseline, "alarm_at": alarm_at, "range": limits}
+
+
+class Room(LiveRoom):
+    def __init__(self, kinds: Sequence[Kind]) -> None:
+        super().__init__(COURSES, "clear", dict.fromkeys(kinds, 0.0))
+        self.broken: list[Kind] = []
 
     def let_happen(self, what: Happening) -> None:
         if what == "break":
             self.broken += [kind for kind in self.levels if kind in SCALES and kind not in self.broken][:1]
-            return
-        self.air, self.lasted = what, 0.0
+        elif not (what == self.air == "fire"):  # a fire that burns already must not start again from nothing
+            self.start(what)
         if what == "clear":
             self.broken = []
-
-    def advance(self, seconds: float) -> None:
-        self.lasted += seconds
-        if self.air == "steam" and self.lasted > STEAM_S:
-            self.air = "clear"
-        for kind, level in self.levels.items():
-            target, lag = PULLS[self.air].get(kind, (0, FALL_S))
-            self.levels[kind] = target + (level - target) * math.exp(-seconds / lag)
 
 
 class Plant:
     def __init__(self) -> None:
-        self.rooms = {zone: Room(dict.fromkeys(kinds, 0.0)) for zone, kinds in ROOMS.items()}
+        self.rooms = {zone: Room(kinds) for zone, kinds in ROOMS.items()}
         self._random = random.Random(0)
 
     def readings(self, seconds: float) -> Iterator[tuple[str, bytes]]:
@@ -96,8 +94,7 @@ class Plant:
             room.advance(seconds)
             for kind, level in room.levels.items():
                 if scale := SCALES.get(kind):
-                    noisy = level + self._random.gauss(0, NOISE)
-                    value = scale.baseline + noisy * (scale.alarm_at - scale.baseline)
+                    value = scale.value(level + self._random.gauss(0, NOISE))
                     yield topic(zone, kind), f"{CUT_WIRE if kind in room.broken else value:.3f}".encode()
 
     def frames(self, number: int) -> list[tuple[str, bytes]]:

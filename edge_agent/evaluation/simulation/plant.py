@@ -5,10 +5,11 @@ alarm level, as a function of the seconds since the event began.
 """
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import tomli_w
@@ -21,14 +22,30 @@ from edge_agent.readings import SCALAR_KINDS, Kind, Reading
 
 Course: TypeAlias = Callable[[Generator, Floats], dict[Kind, Floats]]
 
-# kind: (clean value, alarm level, the most that its noise is of the distance between them)
-SENSORS: dict[Kind, tuple[float, float, float]] = {
-    "smoke": (0.3, 6.0, 0.06),
-    "gas": (1.0, 50.0, 0.04),
-    "flame": (0.5, 2.0, 0.12),
-    "heat": (21.0, 57.0, 0.006),
-}
 LEAD_S = 600.0
+FADE_S = 1.0  # the time constant at which a live room loses what its last course left in the air
+
+
+class Scale(NamedTuple):
+    """How a simulated sensor turns a level into a value."""
+
+    unit: str
+    baseline: float
+    alarm_at: float
+    range: tuple[float, float]
+    most_noise: float  # as a level
+
+    def value(self, level: Any) -> Any:
+        """Of one level, or of an array of them."""
+        return self.baseline + level * (self.alarm_at - self.baseline)
+
+
+SCALES: dict[Kind, Scale] = {
+    "smoke": Scale("%/m", 0.3, 6.0, (0, 30), 0.06),
+    "gas": Scale("ppm", 1.0, 50.0, (0, 500), 0.04),
+    "flame": Scale("V", 0.5, 2.0, (0, 5), 0.12),
+    "heat": Scale("degC", 21.0, 57.0, (-55, 125), 0.006),
+}
 
 
 def _between(rng: Generator, low: float, high: float) -> float:
@@ -36,7 +53,8 @@ def _between(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def _pulse(t: Floats, peak: float, rise_s: float, hold_s: float, decay_s: float) -> Floats:
+def pulse(t: Floats, peak: float, rise_s: float, hold_s: float, decay_s: float) -> Floats:
+    """Rises towards `peak` until `hold_s`, then falls back. `rise_s` and `decay_s` are time constants."""
     rising = 1 - np.exp(-np.clip(t, 0, hold_s) / rise_s)
     levels: Floats = peak * rising * np.exp(-np.maximum(t - hold_s, 0) / decay_s)
     return levels
@@ -71,54 +89,58 @@ def flaming(rng: Generator, t: Floats) -> dict[Kind, Floats]:
 def steam(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     hold = _between(rng, 15, 80)
     return {
-        "smoke": _pulse(t, _between(rng, 0.1, 1.3), _between(rng, 4, 30), hold, _between(rng, 10, 40)),
-        "heat": _pulse(t, rng.uniform(0, 0.1), 90, hold, 300),
+        "smoke": pulse(t, _between(rng, 0.1, 1.3), _between(rng, 4, 30), hold, _between(rng, 10, 40)),
+        "heat": pulse(t, rng.uniform(0, 0.1), 90, hold, 300),
     }
 
 
 def dust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
-    puffs = [_pulse(t - rng.uniform(0, 1500), _between(rng, 0.05, 0.6), 3, 10, _between(rng, 8, 60)) for _ in range(4)]
-    haze = _pulse(t, rng.uniform(0, 0.3), 900, 2000, 900)
+    puffs = [pulse(t - rng.uniform(0, 1500), _between(rng, 0.05, 0.6), 3, 10, _between(rng, 8, 60)) for _ in range(4)]
+    haze = pulse(t, rng.uniform(0, 0.3), 900, 2000, 900)
     return {"smoke": np.sum([haze, *puffs], axis=0)}
 
 
 def exhaust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
-    gas = _pulse(t, _between(rng, 0.05, 0.7), _between(rng, 15, 120), _between(rng, 30, 240), _between(rng, 60, 400))
+    gas = pulse(t, _between(rng, 0.05, 0.7), _between(rng, 15, 120), _between(rng, 30, 240), _between(rng, 60, 400))
     return {"gas": gas, "smoke": gas * rng.uniform(0, 0.12)}
 
 
 def welding(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     arc = (t > 0) & (t < 900) & (t % rng.uniform(60, 120) < rng.uniform(4, 15))
-    return {"flame": np.where(arc, rng.uniform(0.5, 3), 0.0), "smoke": _pulse(t, rng.uniform(0, 0.08), 300, 900, 400)}
+    return {"flame": np.where(arc, rng.uniform(0.5, 3), 0.0), "smoke": pulse(t, rng.uniform(0, 0.08), 300, 900, 400)}
 
 
 def sun(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     hold = rng.uniform(1200, 3000)
     return {
-        "heat": _pulse(t, rng.uniform(0.1, 0.5), _between(rng, 800, 2400), hold, 1200),
-        "flame": _pulse(t, rng.uniform(0, 0.4), _between(rng, 20, 600), hold, 200),
+        "heat": pulse(t, rng.uniform(0.1, 0.5), _between(rng, 800, 2400), hold, 1200),
+        "flame": pulse(t, rng.uniform(0, 0.4), _between(rng, 20, 600), hold, 200),
     }
 
 
 def hot_machine(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     peak = rng.uniform(0.1, 0.55)
-    return {"heat": _pulse(t, peak, peak * _between(rng, 1200, 6000), rng.uniform(900, 3000), 900)}
+    return {"heat": pulse(t, peak, peak * _between(rng, 1200, 6000), rng.uniform(900, 3000), 900)}
 
 
 def open_door(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     """Cold, fresh air. The return to normal is a steep rise that means nothing."""
     hold = rng.uniform(120, 1500)
     return {
-        "heat": _pulse(t, -rng.uniform(0.05, 0.4), 60, hold, _between(rng, 40, 300)),
-        "gas": _pulse(t, -rng.uniform(0, 0.15), 60, hold, _between(rng, 40, 300)),
+        "heat": pulse(t, -rng.uniform(0.05, 0.4), 60, hold, _between(rng, 40, 300)),
+        "gas": pulse(t, -rng.uniform(0, 0.15), 60, hold, _between(rng, 40, 300)),
     }
+
+
+def clean_air(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    return {}
 
 
 FIRES: dict[str, Course] = {course.__name__: course for course in (smouldering, flaming)}
 NUISANCES: dict[str, Course] = {
     course.__name__: course for course in (steam, dust, exhaust, welding, sun, hot_machine, open_door)
 }
-COURSES: Mapping[str, Course] = FIRES | NUISANCES | {"clean_air": lambda rng, t: {}}
+COURSES: Mapping[str, Course] = FIRES | NUISANCES | {"clean_air": clean_air}
 
 
 @dataclass(frozen=True)
@@ -153,12 +175,33 @@ def simulate(
     levels = COURSES[course](rng, times - LEAD_S)
     sensors, columns = [], {}
     for kind in kinds:
-        clean, alarm_at, most_noise = SENSORS[kind]
-        noise = rng.normal(0, _between(rng, most_noise / 15, most_noise), len(times))
+        scale = SCALES[kind]
+        noise = rng.normal(0, _between(rng, scale.most_noise / 15, scale.most_noise), len(times))
         level = levels.get(kind, 0) + noise + rng.normal(0, 0.02)
-        columns[kind] = (clean + level * (alarm_at - clean)).round(3).tolist()
-        levels_of_sensor = {"baseline": clean, "alarm_at": alarm_at, "period": period}
+        columns[kind] = scale.value(level).round(3).tolist()
+        levels_of_sensor = {"baseline": scale.baseline, "alarm_at": scale.alarm_at, "period": period}
         sensors.append({"id": kind, "zone": "room", "kind": kind, "topic": f"simulated/{kind}"} | levels_of_sensor)
     readings: list[Reading] = [(t, kind, columns[kind][n]) for n, t in enumerate(times.tolist()) for kind in kinds]
     keys = {"site": "simulated", "sensor": sensors}
     return Simulated(f"{course}-{seed}", keys, readings, "fire" if course in FIRES else "quiet", LEAD_S)
+
+
+@dataclass
+class LiveRoom:
+    """A room that is simulated step by step, so that its course can change at any moment. Levels have no noise."""
+
+    courses: Mapping[str, Course]
+    air: str  # which of the courses it is on
+    levels: dict[Kind, float]
+    elapsed_s: float = 0.0
+
+    def start(self, course: str) -> None:
+        self.air, self.elapsed_s = course, 0.0
+
+    def advance(self, seconds: float) -> None:
+        self.elapsed_s += seconds
+        # The same seed at every step, so that the course keeps the shape that it drew.
+        now = self.courses[self.air](np.random.default_rng(0), np.array([self.elapsed_s]))
+        for kind, before in self.levels.items():
+            left_over = before * math.exp(-seconds / FADE_S)
+            self.levels[kind] = max(float(now[kind][0]) if kind in now else 0.0, left_over, key=abs)
