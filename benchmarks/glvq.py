@@ -23,7 +23,7 @@ from scipy.stats import spearmanr
 from edge_agent.analysis.glvq import GLVQ
 from edge_agent.analysis.meta.sets import facial_sets, sports_table
 from edge_agent.analysis.reader import read_table
-from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_sensors
+from edge_agent.analysis.sensors import CLEAN, GlvqSettings, evaluate_sensors
 from edge_agent.analysis.table import Scaler
 from edge_agent.evaluation.folds import splits
 
@@ -69,7 +69,7 @@ def ranking(name, table):
         sensor_of=(*table.sensor_of, *["noise"] * 8),
         features=(*table.features, *map(str, range(8))),
     )
-    found = evaluate_sensors(table, Settings())
+    found = evaluate_sensors(table, GlvqSettings())
     real = [sensor for sensor in found.contribution if sensor != "noise"]
     alone = [found.alone[sensor].accuracy[CLEAN] for sensor in real]
     rho = spearmanr([found.contribution[sensor] for sensor in real], alone)[0]

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from edge_agent.evaluation.cases import load_cases
 from edge_agent.evaluation.conventional import ANY_ONE, TWO_SENSORS
+from edge_agent.evaluation.html import drawing
 from edge_agent.evaluation.methods import AGENT
-from edge_agent.evaluation.plots import FIRE, INK, KIND_COLOURS, WARNING
-from edge_agent.evaluation.reports import drawing
 from edge_agent.evaluation.runner import models_for
 from edge_agent.evaluation.study import Result, examine
 from edge_agent.evaluation.traces import BUCKETS
+from edge_agent.evaluation.zone_plot import FIRE, INK, KIND_COLOURS, WARNING
 
 
 def draw(result: Result, levels: Axes, belief: Axes) -> None:
@@ -36,7 +36,7 @@ def draw(result: Result, levels: Axes, belief: Axes) -> None:
     levels.set(ylim=(-0.3, 1.7), ylabel="Sensors")
     levels.set_yticks([0, 1], ["clean air", "alarm level"])
 
-    believed, _ = traces.opinion(case.site.sensor[0].zone, until, BUCKETS)
+    believed, _ = traces.belief_and_plausibility(case.site.sensor[0].zone, until, BUCKETS)
     belief.fill_between(believed.times, np.nan_to_num(believed.values), color=FIRE, alpha=0.15, linewidth=0)
     belief.plot(*believed, color=FIRE)
     belief.set(xlim=(0, until), ylim=(0, 1.05), yticks=(0, 1), ylabel="Belief in fire", xlabel="Seconds")

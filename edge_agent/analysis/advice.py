@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_agent.analysis.methods import BASELINE, METHODS
-from edge_agent.analysis.table import Table
+from edge_agent.analysis.table import FeatureTable
 
 if TYPE_CHECKING:
     from edge_agent.analysis.cross_validation import Effort
@@ -30,7 +30,7 @@ class Advice:
         return {"best": self.best, **self.details, "reasons": self.reasons, "notes": self.notes}
 
     def write_report(self, path: Path, source: str) -> None:
-        from edge_agent.evaluation.reports import Report
+        from edge_agent.evaluation.html import Report
 
         report = Report("Which fusion method to use", source)
         report.note(self.answer)
@@ -55,9 +55,9 @@ class Advice:
         report.write(path)
 
 
-def predicted_advice(table: Table) -> Advice:
+def predicted_advice(table: FeatureTable) -> Advice:
     """The prediction is the advice only where there is evidence that it is better than not asking."""
-    from edge_agent.analysis.meta.shipped import predict_method
+    from edge_agent.analysis.meta.prediction import predict_method
 
     found = predict_method(table)
     figures = found.evaluation
@@ -83,7 +83,7 @@ def predicted_advice(table: Table) -> Advice:
     return Advice(found.predicted if trusted else BASELINE, reasons, details, list(table.notes))
 
 
-def measured_advice(table: Table, effort: "Effort") -> Advice:
+def measured_advice(table: FeatureTable, effort: "Effort") -> Advice:
     from edge_agent.analysis.cross_validation import compare, measure
 
     scores = measure(table, effort)

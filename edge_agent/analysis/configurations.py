@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from edge_agent.analysis.learners import Forest, Learner, fit_boosted, fit_cart, fit_forest, fit_logistic
+from edge_agent.analysis.classifiers import Classifier, Forest, fit_boosted, fit_cart, fit_forest, fit_logistic
 from edge_agent.analysis.methods import BASELINE, METHODS
 from edge_agent.analysis.table import Scaler, columns_by_sensor
 from edge_agent.combiners import DempsterShaferCombiner, MajorityVoteCombiner, SimpleAverageCombiner
@@ -23,7 +23,7 @@ PARTS = 3
 TIE_BREAK = 0.2
 
 # A forest as the rule is stacking.
-Rule: TypeAlias = Literal["vote", "average", "dempster_shafer"] | Forest
+FusionRule: TypeAlias = Literal["vote", "average", "dempster_shafer"] | Forest
 
 
 class Member(NamedTuple):
@@ -36,15 +36,15 @@ class Ensemble:
     """A fitted configuration: learners on their columns, and the rule that fuses their probabilities."""
 
     scaler: Scaler
-    learners: list[tuple[Learner, tuple[int, ...]]]
-    rule: Rule
+    learners: list[tuple[Classifier, tuple[int, ...]]]
+    rule: FusionRule
 
     def __call__(self, values: Floats) -> Floats:
         x = self.scaler(values)
         return _fuse(self.rule, np.stack([learner(x[:, columns]) for learner, columns in self.learners]))
 
 
-def _fuse(rule: Rule, outputs: Floats) -> Floats:
+def _fuse(rule: FusionRule, outputs: Floats) -> Floats:
     if isinstance(rule, Forest):
         return rule(np.hstack(list(outputs)))
     if rule == "dempster_shafer":
@@ -54,7 +54,7 @@ def _fuse(rule: Rule, outputs: Floats) -> Floats:
 
 
 @dataclass
-class Fits:
+class EnsembleFitter:
     """Fits any configuration to one training set. A learner that several of them share is fitted once."""
 
     values: Floats
@@ -70,7 +70,7 @@ class Fits:
         self._scaler = Scaler.fit(self.values)
         self._x = self._scaler(self.values)
         self._random = np.random.RandomState(self.seed)
-        self._fitted: dict[Member, Learner] = {}
+        self._fitted: dict[Member, Classifier] = {}
         self._held_out: dict[Member, Floats] = {}
 
     def ensemble(self, method: str) -> Ensemble:
@@ -95,7 +95,7 @@ class Fits:
             return _thirds(np.concatenate(self.sensors))
         return [Member("forest", tuple(columns.tolist())) for columns in self.sensors]
 
-    def _rule(self, method: str, members: list[Member]) -> Rule:
+    def _rule(self, method: str, members: list[Member]) -> FusionRule:
         if method.startswith("stacking"):
             # The top forest must see what the members say of rows that they were not fitted on.
             outputs = np.hstack([self._out_of_fold(member) for member in members])
@@ -127,7 +127,7 @@ class Fits:
                 outputs[test] = self._fit(member, train)(self._x[test[:, None], member.columns])
         return self._held_out[member]
 
-    def _fit(self, member: Member, rows: Ints) -> Learner:
+    def _fit(self, member: Member, rows: Ints) -> Classifier:
         data = self._x[rows[:, None], member.columns], self.labels[rows], self.classes
         match member.learner:
             case "forest":
@@ -167,7 +167,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, labels = np.unique(y, return_inverse=True)
         sensors = columns_by_sensor(self.sensors, values.shape[1])
         seed = check_random_state(self.random_state).randint(2**31)
-        fits = Fits(values, labels, len(self.classes_), groups, sensors, self.trees, self.shuffles, seed)
+        fits = EnsembleFitter(values, labels, len(self.classes_), groups, sensors, self.trees, self.shuffles, seed)
         self.ensemble_ = fits.ensemble(self.method)
         return self
 

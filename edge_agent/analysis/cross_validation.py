@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from edge_agent.analysis.configurations import Fits
-from edge_agent.analysis.jobs import run_all
+from edge_agent.analysis.configurations import EnsembleFitter
 from edge_agent.analysis.methods import BASELINE, METHODS
-from edge_agent.analysis.table import Table, columns_by_sensor
+from edge_agent.analysis.parallel import run_all
+from edge_agent.analysis.table import FeatureTable, columns_by_sensor
 from edge_agent.combiners.arrays import Floats, Ints
 from edge_agent.evaluation.folds import repeated_splits
 
@@ -36,16 +36,16 @@ class Comparison:
     better: list[str]
 
 
-def measure(table: Table, effort: Effort, progress: str | None = "measuring folds") -> Floats:
+def measure(table: FeatureTable, effort: Effort, progress: str | None = "measuring folds") -> Floats:
     """Accuracies of shape (folds of all repeats, METHODS). Every method gets the same folds."""
     folds = repeated_splits(table.labels, table.groups, effort.seed, effort.repeats)
     tasks = [(table, train, test, effort, effort.seed + number) for number, (train, test) in enumerate(folds)]
     return np.array(run_all(progress, _fold_accuracies, tasks))
 
 
-def _fold_accuracies(table: Table, train: Ints, test: Ints, effort: Effort, seed: int) -> list[float]:
+def _fold_accuracies(table: FeatureTable, train: Ints, test: Ints, effort: Effort, seed: int) -> list[float]:
     known, sensors = table.rows(train), columns_by_sensor(table.sensor_of, len(table.sensor_of))
-    fits = Fits(
+    fits = EnsembleFitter(
         known.values, known.labels, len(table.classes), known.groups, sensors, effort.trees, effort.shuffles, seed
     )
     answers = (fits.ensemble(method)(table.values[test]).argmax(axis=1) for method in METHODS)

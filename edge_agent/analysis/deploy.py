@@ -13,8 +13,8 @@ import tomli_w
 
 from edge_agent.analysis.configurations import FusionClassifier
 from edge_agent.analysis.cross_validation import Effort
-from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_alone, folds_of, make_glvq
-from edge_agent.analysis.table import FIRE_CLASSES, Table, listed
+from edge_agent.analysis.sensors import CLEAN, GlvqSettings, evaluate_alone, folds_of, make_glvq
+from edge_agent.analysis.table import FIRE_CLASSES, FeatureTable, listed
 from edge_agent.analysis.to_onnx import ensemble_to_onnx, glvq_to_onnx, with_glvq_head
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError, RunError
@@ -27,7 +27,7 @@ LEAST_PERFORMANCE = 0.75  # a model that is worse on left-out rows is not writte
 
 
 @dataclass(frozen=True)
-class SensorModel:
+class SensorExport:
     path: str
     performance: float  # balanced accuracy on left-out rows, before rejection
     theta: float
@@ -35,7 +35,7 @@ class SensorModel:
 
 
 @dataclass(frozen=True)
-class ZoneModel:
+class ZoneExport:
     path: str
     method: str
     performance: float
@@ -43,7 +43,7 @@ class ZoneModel:
     quiet_rows_warned: float
 
 
-def for_daemon(table: Table) -> Table:
+def for_daemon(table: FeatureTable) -> FeatureTable:
     """The table with the classes no_fire and fire. Raises InputError unless the daemon could feed a model of it."""
     if unknown := [name for name in dict.fromkeys(table.features) if name not in FEATURES]:
         raise InputError(
@@ -57,8 +57,13 @@ def for_daemon(table: Table) -> Table:
 
 
 def export_sensor(
-    table: Table, sensor: Sensor, path: Path, settings: Settings, theta: float | None, network: Path | None = None
-) -> SensorModel:
+    table: FeatureTable,
+    sensor: Sensor,
+    path: Path,
+    settings: GlvqSettings,
+    theta: float | None,
+    network: Path | None = None,
+) -> SensorExport:
     """`table` is the sensor's alone, and `network` is the model that gave a camera's embeddings.
 
     No `theta` means the one with the least cost on left-out rows.
@@ -87,13 +92,13 @@ def export_sensor(
             write_model(path, onnx, examples, version=1, input=base.input, tolerance=base.tolerance, **keys)
     else:
         _write(path, glvq_to_onnx(model, theta, values), values[table.labels == 1], features, **keys)
-    return SensorModel(str(path), performance, theta, round(1 - float(curve.kept[round(theta * 100)]), 3))
+    return SensorExport(str(path), performance, theta, round(1 - float(curve.kept[round(theta * 100)]), 3))
 
 
-def export_zone(table: Table, method: str, path: Path, effort: Effort) -> ZoneModel:
+def export_zone(table: FeatureTable, method: str, path: Path, effort: Effort) -> ZoneExport:
     """`table` has been through `for_daemon` and `usable`."""
 
-    def fit(rows: Table) -> FusionClassifier:
+    def fit(rows: FeatureTable) -> FusionClassifier:
         model = FusionClassifier(method, rows.sensor_of, effort.trees, effort.shuffles, effort.seed)
         return model.fit(rows.values, rows.labels, rows.groups)
 
@@ -105,7 +110,7 @@ def export_zone(table: Table, method: str, path: Path, effort: Effort) -> ZoneMo
     onnx = ensemble_to_onnx(fit(table).ensemble_, table.values)
     fire = table.values[table.labels == 1]
     _write(path, onnx, fire, table.columns, kind="zone", description=method, performance=performance)
-    return ZoneModel(str(path), method, performance, seen, warned)
+    return ZoneExport(str(path), method, performance, seen, warned)
 
 
 def write_config(path: Path, keys_by_sensor: dict[str, dict[str, Any]], site_path: Path | None) -> None:

@@ -22,7 +22,7 @@ KNEE = 2.0  # times the median distance from the median
 
 
 @dataclass(frozen=True)
-class Squash:
+class AsinhScaler:
     """Removes units and draws in long tails, so that a glitch or a roaring fire does not flatten all other rows.
 
     It is arcsinh(z / knee) / spread, which is nearly linear over the bulk of a column.
@@ -83,12 +83,12 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("there is only one class: GLVQ needs at least two")
         if self.prototypes < 1:
             raise ValueError("each class needs at least one prototype")
-        self.squash_ = Squash.fit(values)
-        share = self._column_shares(self.squash_.scaler.factor > 0)
+        self.asinh_ = AsinhScaler.fit(values)
+        share = self._column_shares(self.asinh_.scaler.factor > 0)
         # In this space a sensor's distance is a plain sum, and repeating its columns changes nothing at all.
         root = np.sqrt(share.sum(axis=0))
-        squashed, random = self.squash_(values), check_random_state(self.random_state)
-        x = np.multiply(squashed, root, dtype=np.float32)  # the fit is bound by memory speed
+        scaled, random = self.asinh_(values), check_random_state(self.random_state)
+        x = np.multiply(scaled, root, dtype=np.float32)  # the fit is bound by memory speed
         start = np.stack([_clusters(x[labels == c], self.prototypes, random) for c in range(len(self.classes_))])
         weights = 1 / np.bincount(labels)[labels] if self.balanced else np.ones(len(labels))
         cost = _Cost(x, labels, weights / weights.sum(), share, start, self.steepness, self.evenness)
@@ -99,8 +99,8 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = max(found.nit, 1)
         self.centres_ = centres.reshape(start.shape) / np.where(root > 0, root, 1)
         self.relevance_ = self.contribution_ @ share * emphasis
-        self.prototypes_ = self.squash_.undo(self.centres_)
-        self.sharpness_ = _calibrate(_closeness(self._distances(squashed)), labels, weights)
+        self.prototypes_ = self.asinh_.undo(self.centres_)
+        self.sharpness_ = _calibrate(_closeness(self._distances(scaled)), labels, weights)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -119,7 +119,7 @@ class GLVQ(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """To each class's nearest prototype, of shape (rows, classes)."""
         check_is_fitted(self)
         values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False)
-        return self._distances(self.squash_(values))
+        return self._distances(self.asinh_(values))
 
     def _distances(self, x: Floats) -> Floats:
         centres = self.centres_.reshape(-1, x.shape[1])

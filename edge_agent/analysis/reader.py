@@ -1,4 +1,4 @@
-"""Turns what the user names, one CSV table or labelled recordings, into a Table."""
+"""Turns what the user names, one CSV table or labelled recordings, into a FeatureTable."""
 
 import math
 from array import array
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edge_agent.analysis.table import Table, listed
+from edge_agent.analysis.table import FeatureTable, listed
 from edge_agent.errors import InputError
-from edge_agent.ingest import table as csv_table
+from edge_agent.ingest.csv_reader import CsvReader, column_key, open_table
 
 if TYPE_CHECKING:
     from edge_agent.analysis.recordings import Recordings
@@ -22,7 +22,7 @@ MAX_CLASSES = 200
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-"}
 
 
-def load(paths: Sequence[Path], zone: str | None = None) -> tuple[Table, "Recordings | None"]:
+def load(paths: Sequence[Path], zone: str | None = None) -> tuple[FeatureTable, "Recordings | None"]:
     if all(path.is_dir() for path in paths):
         from edge_agent.analysis.recordings import Recordings  # brings in the engine, which a table need not pay for
 
@@ -35,9 +35,9 @@ def load(paths: Sequence[Path], zone: str | None = None) -> tuple[Table, "Record
     return read_table(paths[0]), None
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> FeatureTable:
     """A CSV file with `label`, optionally `group`, and columns named <sensor>.<feature>. Raises InputError."""
-    with csv_table.open_table(path, ["label"], "a `label` column, and columns named <sensor>.<feature>") as source:
+    with open_table(path, ["label"], "a `label` column, and columns named <sensor>.<feature>") as source:
         numeric = _feature_columns(source)
         label_at, group_at = source.keys.index("label"), source.keys.index("group") if "group" in source.keys else None
         values, labels, groups, unlabelled = array("d"), [], [], 0
@@ -59,7 +59,7 @@ def read_table(path: Path) -> Table:
     sensors, _, features = zip(*(source.header[index].rpartition(".") for index in numeric), strict=True)
     columns = [f"{sensor}.{feature.strip()}" for sensor, feature in zip(_spelled_alike(sensors), features, strict=True)]
     grid = np.frombuffer(values).reshape(len(labels), -1)
-    table = Table.of(grid, columns, _spelled_alike(labels), named_groups if any(named_groups) else None)
+    table = FeatureTable.of(grid, columns, _spelled_alike(labels), named_groups if any(named_groups) else None)
     if len(table.classes) > MAX_CLASSES:
         raise InputError(f"{path}: {len(table.classes)} different labels, over {MAX_CLASSES}: a label names a class")
     if len(table.sensors) > MAX_SENSORS:
@@ -70,7 +70,7 @@ def read_table(path: Path) -> Table:
     return table.noting(f"Left out {unlabelled} rows that have no label.") if unlabelled else table
 
 
-def _feature_columns(source: csv_table.Table) -> list[int]:
+def _feature_columns(source: CsvReader) -> list[int]:
     numeric = [index for index, name in enumerate(source.header) if all(map(str.strip, name.rpartition(".")))]
     if not numeric:
         raise source.error(
@@ -81,7 +81,7 @@ def _feature_columns(source: csv_table.Table) -> list[int]:
     return numeric
 
 
-def _numbers(source: csv_table.Table, row: list[str], columns: list[int]) -> list[float]:
+def _numbers(source: CsvReader, row: list[str], columns: list[int]) -> list[float]:
     if source.plain_numbers:
         try:
             return [float(row[index]) for index in columns]
@@ -96,4 +96,4 @@ def _numbers(source: csv_table.Table, row: list[str], columns: list[int]) -> lis
 def _spelled_alike(names: Sequence[str]) -> list[str]:
     """Names that differ only in letter case or padding take their first spelling."""
     first: dict[str, str] = {}
-    return [first.setdefault(csv_table.column_key(name), name.strip()) for name in names]
+    return [first.setdefault(column_key(name), name.strip()) for name in names]

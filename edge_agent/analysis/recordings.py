@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.analysis.jobs import run_all
-from edge_agent.analysis.table import FIRE_CLASSES, Table, listed
+from edge_agent.analysis.parallel import run_all
+from edge_agent.analysis.table import FIRE_CLASSES, FeatureTable, listed
 from edge_agent.combiners.arrays import Floats, Ints
 from edge_agent.config.base import did_you_mean
 from edge_agent.config.sensor import Sensor
@@ -31,16 +31,16 @@ if TYPE_CHECKING:
 ROWS_PER_LABEL = 150  # from each recording
 
 
-class Rows(NamedTuple):
+class SensorRows(NamedTuple):
     values: dict[str, NDArray[np.float32]]  # by sensor: (rows, its features)
     labels: NDArray[np.int8]
 
 
-class Sampled(NamedTuple):
+class RecordingSample(NamedTuple):
     """What is kept of one recording."""
 
-    zone: Rows  # every sensor's latest features at one moment, and whether the zone burns
-    own: dict[str, Rows]  # by sensor: its readings, and whether the fire has reached it
+    zone: SensorRows  # every sensor's latest features at one moment, and whether the zone burns
+    own: dict[str, SensorRows]  # by sensor: its readings, and whether the fire has reached it
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Recordings:
     """Recordings of one zone."""
 
     sensors: list[Sensor]
-    sampled: list[Sampled]
+    sampled: list[RecordingSample]
     notes: tuple[str, ...]
     networks: dict[str, Path]  # by camera: the model that gave its embeddings
 
@@ -73,14 +73,14 @@ class Recordings:
         sampled = run_all("replaying recordings", _sample, [(labelled, sensors, networks) for labelled in kept])
         return cls(sensors, sampled, notes if others else (), networks)
 
-    def table(self) -> Table:
+    def table(self) -> FeatureTable:
         return self._table([sampled.zone for sampled in self.sampled], self.sensors)
 
-    def table_of(self, sensor: Sensor) -> Table:
+    def table_of(self, sensor: Sensor) -> FeatureTable:
         """For the sensor's own model, which must not learn to see a fire that has not reached it."""
         return self._table([sampled.own[sensor.id] for sampled in self.sampled], [sensor])
 
-    def _table(self, parts: list[Rows], sensors: list[Sensor]) -> Table:
+    def _table(self, parts: list[SensorRows], sensors: list[Sensor]) -> FeatureTable:
         columns, blocks = [], []
         for sensor in sensors:
             width = max(part.values[sensor.id].shape[1] for part in parts)
@@ -92,7 +92,7 @@ class Recordings:
         if not columns or not len(labels):
             raise InputError("too few rows: these recordings hold no usable reading")
         groups = np.repeat(np.arange(len(parts)), [len(part.labels) for part in parts])
-        table = Table.of(np.hstack(blocks), columns, labels, groups)
+        table = FeatureTable.of(np.hstack(blocks), columns, labels, groups)
         return replace(table, labels=labels, classes=FIRE_CLASSES, notes=self.notes)
 
 
@@ -113,7 +113,7 @@ class _Track(NamedTuple):
         return np.searchsorted(self.times, times, "right") - 1
 
 
-def _sample(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]) -> Sampled:
+def _sample(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]) -> RecordingSample:
     tracks = _tracks(labelled, sensors, networks)
     times = np.unique(np.concatenate([track.times for track in tracks.values()]))
     raised, doubtful = np.zeros((2, len(times)), bool)
@@ -128,12 +128,12 @@ def _sample(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]
     else:
         labels = np.where(burning, FIRE, QUIET)
     kept = _thinned(labels)
-    zone = Rows({name: track.rows(track.latest(times[kept])) for name, track in tracks.items()}, labels[kept])
+    zone = SensorRows({name: track.rows(track.latest(times[kept])) for name, track in tracks.items()}, labels[kept])
     own = {}
     for name, track in tracks.items():
         kept = _thinned(track.labels)
-        own[name] = Rows({name: track.rows(kept)}, track.labels[kept])
-    return Sampled(zone, own)
+        own[name] = SensorRows({name: track.rows(kept)}, track.labels[kept])
+    return RecordingSample(zone, own)
 
 
 def _thinned(labels: NDArray[np.int8]) -> Ints:

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from edge_agent.analysis.noise import NOISES
-from edge_agent.analysis.sensors import CLEAN, Evaluation
-from edge_agent.evaluation.reports import COLOURS, Report, drawing
-from edge_agent.evaluation.reports.plots import shorten
+from edge_agent.analysis.sensors import CLEAN, SensorEvaluation
+from edge_agent.evaluation.html import COLOURS, Report, drawing
+from edge_agent.evaluation.html.figures import shorten
 
 MAX_PLOTTED = 2 * len(COLOURS)
 MAX_BARS = 40
 
 
-def write_report(path: Path, source: str, found: Evaluation, answer: str) -> None:
+def write_report(path: Path, source: str, found: SensorEvaluation, answer: str) -> None:
     report = Report("Which sensors matter", source)
     report.note(answer)
     report.facts(
@@ -54,7 +54,7 @@ def write_report(path: Path, source: str, found: Evaluation, answer: str) -> Non
     report.write(path)
 
 
-def _curves(report: Report, found: Evaluation, sensors: list[str], condition: str) -> None:
+def _curves(report: Report, found: SensorEvaluation, sensors: list[str], condition: str) -> None:
     with drawing(3.4) as figure:
         rejects, accuracy = figure.subplots(1, 2)
         for number, sensor in enumerate(sensors):

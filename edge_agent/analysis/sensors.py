@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from edge_agent.analysis.glvq import GLVQ
-from edge_agent.analysis.jobs import run_all
 from edge_agent.analysis.noise import NOISES, with_noise
+from edge_agent.analysis.parallel import run_all
 from edge_agent.analysis.rejection import RejectCurve
-from edge_agent.analysis.table import Table, listed
+from edge_agent.analysis.table import FeatureTable, listed
 from edge_agent.combiners.arrays import Floats, Ints
 from edge_agent.evaluation.folds import repeated_splits
 
@@ -25,13 +25,13 @@ LEAST_SKILL = 0.05
 
 
 @dataclass(frozen=True)
-class Settings:
+class GlvqSettings:
     prototypes: int = 3
     repeats: int = 2
     seed: int = 0
 
 
-class Fold(NamedTuple):
+class GlvqFold(NamedTuple):
     """One fit: its rows, and a seed of its own."""
 
     train: Ints
@@ -39,12 +39,12 @@ class Fold(NamedTuple):
     prototypes: int
     seed: int
 
-    def fit(self, table: Table) -> GLVQ:
+    def fit(self, table: FeatureTable) -> GLVQ:
         return make_glvq(table, self.prototypes, self.seed).fit(table.values[self.train], table.labels[self.train])
 
 
 @dataclass(frozen=True)
-class Alone:
+class SingleSensorResult:
     """How a sensor does by itself. Both mappings have CLEAN and each of NOISES."""
 
     accuracy: dict[str, float]  # balanced
@@ -62,12 +62,12 @@ class Alone:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class SensorEvaluation:
     contribution: dict[str, float]  # largest first; adds up to 1
     spread: dict[str, float]  # its standard deviation over the seeds
     unscreened: dict[str, float]  # the weights before the uninformative sensors were taken out
     uninformative: list[str]
-    alone: dict[str, Alone]
+    alone: dict[str, SingleSensorResult]
     accuracy: float  # balanced, of all informative sensors together
     removable: list[str]  # all at once
     accuracy_without: float
@@ -75,17 +75,17 @@ class Evaluation:
     notes: list[str]
 
 
-def make_glvq(table: Table, prototypes: int, seed: int) -> GLVQ:
+def make_glvq(table: FeatureTable, prototypes: int, seed: int) -> GLVQ:
     return GLVQ(prototypes, table.sensor_of, balanced=True, random_state=seed)
 
 
-def folds_of(table: Table, settings: Settings) -> list[Fold]:
+def folds_of(table: FeatureTable, settings: GlvqSettings) -> list[GlvqFold]:
     pairs = repeated_splits(table.labels, table.groups, settings.seed, settings.repeats)
     fit = [(train, test) for train, test in pairs if np.ptp(table.labels[train])]
-    return [Fold(*pair, settings.prototypes, settings.seed + number) for number, pair in enumerate(fit)]
+    return [GlvqFold(*pair, settings.prototypes, settings.seed + number) for number, pair in enumerate(fit)]
 
 
-def evaluate_sensors(given: Table, settings: Settings) -> Evaluation:
+def evaluate_sensors(given: FeatureTable, settings: GlvqSettings) -> SensorEvaluation:
     """A sensor that never varies gets a share of 0."""
     table = given.usable()
     folds, sensors, notes = folds_of(table, settings), table.sensors, list(table.notes)
@@ -111,7 +111,7 @@ def evaluate_sensors(given: Table, settings: Settings) -> Evaluation:
     )
     if constant := [sensor for sensor in ranked if sensor not in sensors]:
         notes.append(f"These sensors never vary, so check that they work: {listed(constant)}.")
-    return Evaluation(
+    return SensorEvaluation(
         contribution={sensor: shares[sensor] for sensor in ranked},
         spread=spread,
         unscreened=dict(zip(sensors, first.shares.mean(axis=0).tolist(), strict=True)),
@@ -125,7 +125,7 @@ def evaluate_sensors(given: Table, settings: Settings) -> Evaluation:
     )
 
 
-def evaluate_alone(table: Table, folds: list[Fold]) -> Alone:
+def evaluate_alone(table: FeatureTable, folds: list[GlvqFold]) -> SingleSensorResult:
     """The curves count each row once per repeat."""
     answers: dict[str, list[tuple[Floats, Ints]]] = {name: [] for name in (CLEAN, *NOISES)}
     for fold in folds:
@@ -139,25 +139,25 @@ def evaluate_alone(table: Table, folds: list[Fold]) -> Alone:
         accuracy[name], curves[name] = _balanced(guesses == truth, truth), RejectCurve.of(certainty, guesses == truth)
     chance = 1 / len(table.classes)
     error = np.sqrt(chance * (1 - chance) * (1 / np.bincount(table.labels)).sum()) * chance
-    return Alone(accuracy, curves, float((accuracy[CLEAN] - chance) / error), chance)
+    return SingleSensorResult(accuracy, curves, float((accuracy[CLEAN] - chance) / error), chance)
 
 
-class _Together(NamedTuple):
+class _JointResult(NamedTuple):
     shares: Floats  # (folds, sensors)
     guesses: Ints
     accuracy: float
     z: Floats  # for each sensor: standard errors by which the cost rises when its rows are shuffled
 
 
-def _together(table: Table, folds: list[Fold], progress: str) -> _Together:
+def _together(table: FeatureTable, folds: list[GlvqFold], progress: str) -> _JointResult:
     shares, guesses, harms = zip(*run_all(progress, _fit_together, [(table, fold) for fold in folds]), strict=True)
     truth, harm = _truth(table, folds), np.concatenate(harms)
     z = harm.mean(axis=0) / (harm.std(axis=0) + 1e-12) * np.sqrt(len(table.labels))
     guessed = np.concatenate(guesses)
-    return _Together(np.array(shares), guessed, _balanced(guessed == truth, truth), z)
+    return _JointResult(np.array(shares), guessed, _balanced(guessed == truth, truth), z)
 
 
-def _fit_together(table: Table, fold: Fold) -> tuple[Floats, Ints, Floats]:
+def _fit_together(table: FeatureTable, fold: GlvqFold) -> tuple[Floats, Ints, Floats]:
     model, test = fold.fit(table), table.rows(fold.test)
     own = model.classes_ == test.labels[:, None]
 
@@ -171,7 +171,7 @@ def _fit_together(table: Table, fold: Fold) -> tuple[Floats, Ints, Floats]:
     return model.contribution_, model.predict(test.values), np.column_stack(harm)
 
 
-def _needed(table: Table, folds: list[Fold], ranked: list[str], guesses: Ints) -> tuple[list[str], float]:
+def _needed(table: FeatureTable, folds: list[GlvqFold], ranked: list[str], guesses: Ints) -> tuple[list[str], float]:
     """Drops sensors, the least first, and refits. A low share alone proves nothing: twins split theirs."""
     truth, tested = _truth(table, folds), np.concatenate([fold.test for fold in folds])
     groups = np.zeros_like(truth) if table.groups is None else table.groups[tested]
@@ -190,11 +190,11 @@ def _needed(table: Table, folds: list[Fold], ranked: list[str], guesses: Ints) -
     return needed, left
 
 
-def _guesses(table: Table, fold: Fold) -> Ints:
+def _guesses(table: FeatureTable, fold: GlvqFold) -> Ints:
     return np.asarray(fold.fit(table).predict(table.values[fold.test]), np.intp)
 
 
-def _truth(table: Table, folds: list[Fold]) -> Ints:
+def _truth(table: FeatureTable, folds: list[GlvqFold]) -> Ints:
     tested: Ints = np.concatenate([fold.test for fold in folds])
     return table.labels[tested]
 

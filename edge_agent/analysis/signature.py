@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.analysis.table import Scaler, Table
+from edge_agent.analysis.table import FeatureTable, Scaler
 from edge_agent.combiners.arrays import Floats
 
 ROWS = 600  # the extremes grow with the number of rows, so every table is looked at through as many
@@ -12,7 +12,7 @@ SHAPE = ("features", "sensors", "classes", "class balance", "correlation", "mean
 NAMES = (*(f"{across} of the {of}" for across in STATISTICS for of in STATISTICS), *SHAPE)
 
 
-def signature(table: Table) -> Floats:
+def signature(table: FeatureTable) -> Floats:
     """As in NAMES, for a table that `usable` has cleaned.
 
     The paper lists seven statistics for each feature, so its signature and its PCA fit only tables of one layout. We

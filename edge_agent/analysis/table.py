@@ -18,7 +18,7 @@ LIMIT = 1e6  # standard deviations: keeps a wild value finite in single precisio
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     values: Floats  # (rows, columns); NaN is a missing value
     sensor_of: tuple[str, ...]  # for each column
     features: tuple[str, ...]  # for each column

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from edge_agent.analysis.configurations import TIE_BREAK, Ensemble, Rule
+from edge_agent.analysis.classifiers import Classifier, Forest, Logistic
+from edge_agent.analysis.configurations import TIE_BREAK, Ensemble, FusionRule
 from edge_agent.analysis.glvq import GLVQ, TINY
-from edge_agent.analysis.learners import Forest, Learner, Logistic
 from edge_agent.analysis.table import LIMIT, Scaler
 from edge_agent.combiners import DempsterShaferCombiner
 from edge_agent.combiners.arrays import Floats
@@ -56,9 +56,9 @@ def _scaled(graph: Graph, tensor: str, scaler: Scaler) -> str:
 def _add_glvq(graph: Graph, features: str, model: GLVQ, theta: float, rows: Floats) -> None:
     """Inputs are held to the range of `rows`. A fire larger than any of them is far from every prototype, so it would
     otherwise have no margin and be rejected."""
-    op, squash, seen = graph.op, model.squash_, model.squash_(rows)
-    scores = op("Div", _scaled(graph, features, squash.scaler), squash.knee)
-    x = op("Div", graph.double(op("Asinh", graph.single(scores))), squash.spread)
+    op, asinh, seen = graph.op, model.asinh_, model.asinh_(rows)
+    scores = op("Div", _scaled(graph, features, asinh.scaler), asinh.knee)
+    x = op("Div", graph.double(op("Asinh", graph.single(scores))), asinh.spread)
     x = op("Min", op("Max", x, seen.min(axis=0)), seen.max(axis=0))
     apart = op("Sub", op("Unsqueeze", x, [1, 2]), model.centres_)
     to_prototypes = graph.sum(op("Mul", op("Mul", apart, apart), model.relevance_), 3, keep=False)
@@ -85,7 +85,7 @@ def ensemble_to_onnx(ensemble: Ensemble, rows: Floats) -> bytes:
     return data
 
 
-def _learner(graph: Graph, learner: Learner, x: str) -> str:
+def _learner(graph: Graph, learner: Classifier, x: str) -> str:
     op = graph.op
     if isinstance(learner, Forest):
         totals = op("TreeEnsembleRegressor", graph.single(x), domain="ai.onnx.ml", **_tree_attributes(learner))
@@ -121,7 +121,7 @@ def _votes(graph: Graph, stacked: str) -> str:
     return graph.double(graph.op("Hardmax", graph.single(stacked), axis=2))
 
 
-def _rule(graph: Graph, rule: Rule, outputs: list[str], classes: int) -> str:
+def _rule(graph: Graph, rule: FusionRule, outputs: list[str], classes: int) -> str:
     op = graph.op
     if isinstance(rule, Forest):
         return _learner(graph, rule, op("Concat", *outputs, axis=1))

@@ -8,7 +8,7 @@ import click
 
 from edge_agent.analysis.advice import Advice, measured_advice, predicted_advice
 from edge_agent.analysis.reader import load
-from edge_agent.analysis.table import Table
+from edge_agent.analysis.table import FeatureTable
 from edge_agent.cli.analysis_options import echo_rows, named, output_option, source_options, worker_options
 from edge_agent.cli.options import echo_json, json_option
 from edge_agent.errors import InputError
@@ -62,10 +62,12 @@ def command(
         advice.write_report(report, named(paths))
 
 
-def _measure(table: Table, export: Path | None, jobs: int | None, dask: str | None, keys: dict[str, Any]) -> Advice:
+def _measure(
+    table: FeatureTable, export: Path | None, jobs: int | None, dask: str | None, keys: dict[str, Any]
+) -> Advice:
     from edge_agent.analysis.cross_validation import Effort
     from edge_agent.analysis.deploy import export_zone, for_daemon
-    from edge_agent.analysis.jobs import workers
+    from edge_agent.analysis.parallel import workers
 
     effort = Effort(**keys)
     table = (for_daemon(table) if export else table).usable().sample(effort.rows, effort.seed)

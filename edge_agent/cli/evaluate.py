@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from edge_agent.cli.measuring import FOLDER, echo_progress, echo_study
 from edge_agent.cli.options import json_option
+from edge_agent.cli.study_output import FOLDER, echo_progress, echo_study
 from edge_agent.evaluation.cases import load_cases, simulated_cases
 from edge_agent.evaluation.runner import models_for
 from edge_agent.evaluation.study import Study

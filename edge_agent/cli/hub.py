@@ -30,7 +30,7 @@ Keys = TypeVar("Keys", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Place:
+class HubLocation:
     """Where a hub keeps its things."""
 
     state_dir: Path
@@ -60,7 +60,7 @@ def _with_place(function: Callable[..., None]) -> Callable[..., None]:
     @click.option("--key", type=Path, help=f"The signing key. Default: {registry.KEY_FILE} in the state folder.")
     @functools.wraps(function)
     def located(state_dir: Path, database: str | None, key: Path | None, **options: Any) -> None:
-        function(Place(state_dir, database, key or state_dir / registry.KEY_FILE), **options)
+        function(HubLocation(state_dir, database, key or state_dir / registry.KEY_FILE), **options)
 
     return located
 
@@ -108,7 +108,7 @@ def command() -> None:
 @_training_options
 @_with_place
 def serve(
-    place: Place,
+    place: HubLocation,
     listen: str,
     cert_file: Path | None,
     key_file: Path | None,
@@ -139,7 +139,9 @@ def serve(
     arguments = [f"--state-dir={place.state_dir}", f"--key={place.key_file}", f"--quorum={quorum}"]
     arguments += [f"--regression={folder}" for folder in regression] + ([f"--base={base}"] if base else [])
     environment = {**os.environ, DATABASE_VARIABLE: place.url or ""}
-    asyncio.run(running.serve(database, running.Options(http, rate, soak_s, every_s, arguments, environment, mqtt)))
+    asyncio.run(
+        running.serve(database, running.ServeOptions(http, rate, soak_s, every_s, arguments, environment, mqtt))
+    )
 
 
 _replace_option = click.option("--replace", is_flag=True, help="End the present token and make a new one.")
@@ -152,7 +154,7 @@ _replace_option = click.option("--replace", is_flag=True, help="End the present 
 @_replace_option
 @json_option
 @_with_place
-def add_site(place: Place, name: str, url: str, canary: bool, replace: bool, as_json: bool) -> None:
+def add_site(place: HubLocation, name: str, url: str, canary: bool, replace: bool, as_json: bool) -> None:
     """Make a token for the site NAME, and print the tables for its site file. The token is shown only now."""
     database = place.open(create=True)
     key = registry.public_key(database, place.key_file)
@@ -167,7 +169,7 @@ def add_site(place: Place, name: str, url: str, canary: bool, replace: bool, as_
 @click.argument("name")
 @_replace_option
 @_with_place
-def add_viewer(place: Place, name: str, replace: bool) -> None:
+def add_viewer(place: HubLocation, name: str, replace: bool) -> None:
     """Make a token for the fleet's page. A browser takes it as the password."""
     click.echo(registry.issue(place.open(create=True), name, "viewer", replace=replace))
 
@@ -176,7 +178,7 @@ def add_viewer(place: Place, name: str, replace: bool) -> None:
 @click.argument("name")
 @click.option("--viewer", is_flag=True, help="NAME is a viewer, and not a site.")
 @_with_place
-def revoke(place: Place, name: str, viewer: bool) -> None:
+def revoke(place: HubLocation, name: str, viewer: bool) -> None:
     """End NAME's token at once. A revoked site's labels are left out of later releases."""
     registry.revoke(place.open(), name, "viewer" if viewer else "site")
     click.echo(f"The token of {name} is revoked.")
@@ -184,7 +186,7 @@ def revoke(place: Place, name: str, viewer: bool) -> None:
 
 @command.command()
 @_with_place
-def key(place: Place) -> None:
+def key(place: HubLocation) -> None:
     """Print the public key that the sites must trust."""
     click.echo(registry.public_key(place.open(), place.key_file))
 
@@ -193,7 +195,7 @@ def key(place: Place) -> None:
 @_training_options
 @json_option
 @_with_place
-def retrain(place: Place, base: Path | None, regression: tuple[Path, ...], quorum: int, as_json: bool) -> None:
+def retrain(place: HubLocation, base: Path | None, regression: tuple[Path, ...], quorum: int, as_json: bool) -> None:
     """Retrain now, and release to the canaries if the new models pass. Exits 0 either way."""
     from edge_agent.evaluation.cases import load_cases
     from edge_agent.hub.rounds import Policy, run_round
@@ -210,7 +212,7 @@ def retrain(place: Place, base: Path | None, regression: tuple[Path, ...], quoru
 @command.command()
 @json_option
 @_with_place
-def status(place: Place, as_json: bool) -> None:
+def status(place: HubLocation, as_json: bool) -> None:
     """Show the gateways and the releases."""
     from edge_agent.hub.overview import overview
 
@@ -237,7 +239,7 @@ _version_argument = click.argument("version", type=click.IntRange(1, 2**31 - 1))
 @command.command()
 @_version_argument
 @_with_place
-def promote(place: Place, version: int) -> None:
+def promote(place: HubLocation, version: int) -> None:
     """Offer VERSION to every site now, also if it was halted. Each site still makes its own checks."""
     with place.open().transaction() as connection:
         rollout.set_state(connection, version, "released", "promoted by hand")
@@ -247,7 +249,7 @@ def promote(place: Place, version: int) -> None:
 @command.command()
 @_version_argument
 @_with_place
-def halt(place: Place, version: int) -> None:
+def halt(place: HubLocation, version: int) -> None:
     """Stop offering VERSION. A site that runs it goes on until `edge-agent models rollback` there."""
     with place.open().transaction() as connection:
         rollout.set_state(connection, version, "halted", "halted by hand")
@@ -258,7 +260,7 @@ def halt(place: Place, version: int) -> None:
 @_version_argument
 @click.option("-o", "--out", type=click.File("wb", atomic=True), required=True, help="The file to write.")
 @_with_place
-def export(place: Place, version: int, out: Any) -> None:
+def export(place: HubLocation, version: int, out: Any) -> None:
     """Write the signed bundle of VERSION, to carry to a site or to post to it."""
     if (bundle := rollout.bundle_of(place.open(), version)) is None:
         raise InputError(f"there is no release {version}")

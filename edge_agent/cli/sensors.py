@@ -8,12 +8,12 @@ from urllib.parse import quote
 
 import click
 
-from edge_agent.analysis.deploy import SensorModel, export_sensor, write_config
-from edge_agent.analysis.jobs import workers
+from edge_agent.analysis.deploy import SensorExport, export_sensor, write_config
+from edge_agent.analysis.parallel import workers
 from edge_agent.analysis.reader import load
 from edge_agent.analysis.rejection import THETAS
-from edge_agent.analysis.sensors import CLEAN, Evaluation, Settings, evaluate_sensors
-from edge_agent.analysis.table import Table, listed
+from edge_agent.analysis.sensors import CLEAN, GlvqSettings, SensorEvaluation, evaluate_sensors
+from edge_agent.analysis.table import FeatureTable, listed
 from edge_agent.cli.analysis_options import echo_rows, named, output_option, source_options, worker_options
 from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option
 from edge_agent.config.sensor import Sensor
@@ -50,7 +50,7 @@ def command(
     **keys: int,
 ) -> None:
     """Find out which sensors matter, from a table or from folders of labelled recordings."""
-    settings, known = Settings(**keys), _sensors_of(site_path, config)
+    settings, known = GlvqSettings(**keys), _sensors_of(site_path, config)
     table, recordings = load(paths, zone)
     table = table.without(failed).sample(rows, settings.seed)
     if site_path and not known.keys() & set(table.sensors):
@@ -94,13 +94,13 @@ def _is_ours(config: Path) -> bool:
 
 
 def _export(
-    tables: list[tuple[Sensor, Table]],
+    tables: list[tuple[Sensor, FeatureTable]],
     networks: dict[str, Path],
     folder: Path,
-    settings: Settings,
+    settings: GlvqSettings,
     theta: float | None,
     notes: list[str],
-) -> dict[str, SensorModel]:
+) -> dict[str, SensorExport]:
     models, refusals = {}, []
     for sensor, table in tables:
         path = folder / f"glvq-{quote(sensor.id, safe='')}.onnx"
@@ -117,14 +117,14 @@ def _export(
     return models
 
 
-def _config_keys(found: Evaluation, models: dict[str, SensorModel], config: Path) -> dict[str, dict[str, Any]]:
+def _config_keys(found: SensorEvaluation, models: dict[str, SensorExport], config: Path) -> dict[str, dict[str, Any]]:
     keys: dict[str, dict[str, Any]] = {sensor: {"cwf": alone.factors} for sensor, alone in found.alone.items()}
     for sensor, model in models.items():
         keys[sensor]["model"] = os.path.relpath(model.path, config.absolute().parent)
     return keys
 
 
-def _answer(found: Evaluation) -> str:
+def _answer(found: SensorEvaluation) -> str:
     if len(found.uninformative) == len(found.contribution):
         return "These rows do not show which sensors matter: there are too few, or the sensors do not follow the label."
     first, share = next(iter(found.contribution.items()))
@@ -136,7 +136,7 @@ def _answer(found: Evaluation) -> str:
     )
 
 
-def _echo_text(found: Evaluation) -> None:
+def _echo_text(found: SensorEvaluation) -> None:
     rows = [["Sensor", "Share", "Alone", "Noise factor", ""]]
     for sensor, share in found.contribution.items():
         factors = found.alone[sensor].factors if sensor in found.alone else None
@@ -149,7 +149,7 @@ def _echo_text(found: Evaluation) -> None:
         click.echo(note)
 
 
-def _as_json(found: Evaluation) -> dict[str, Any]:
+def _as_json(found: SensorEvaluation) -> dict[str, Any]:
     summary = {key: value for key, value in vars(found).items() if key != "alone"}
     alone = {
         sensor: {

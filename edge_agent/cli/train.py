@@ -6,18 +6,18 @@ from pathlib import Path
 import click
 import tomli_w
 
-from edge_agent.cli.measuring import FOLDER, echo_progress, echo_study, echo_table
 from edge_agent.cli.options import echo_json, json_option
+from edge_agent.cli.study_output import FOLDER, echo_progress, echo_study, echo_table
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.units import RADIOMETRIC_UNITS
 from edge_agent.errors import RunError
 from edge_agent.evaluation.cases import Case, load_cases
 from edge_agent.evaluation.outcome import Totals, first_few
-from edge_agent.evaluation.tables import NONE, TOTALS_HEADER, Table, totals_cells
+from edge_agent.evaluation.tables import NONE, TOTALS_HEADER, TextTable, totals_cells
 from edge_agent.readings import CAMERA_KINDS, KINDS, Kind
 from edge_agent.training import retrain, shipped
-from edge_agent.training.learners import Tally
-from edge_agent.training.retrain import Pictures, Retrained
+from edge_agent.training.learners import Confusion
+from edge_agent.training.retrain import PictureFolders, RetrainResult
 
 
 @click.command()
@@ -108,7 +108,7 @@ def _by_shipped_recipe(
 
 def _find_data(
     folders: tuple[Path, ...], kinds: tuple[Kind, ...], unit: str | None
-) -> tuple[list[Case], Pictures | None]:
+) -> tuple[list[Case], PictureFolders | None]:
     of_pictures = [folder for folder in folders if _holds_pictures(folder)]
     cases = load_cases(folder for folder in folders if folder not in of_pictures)
     if not of_pictures:
@@ -117,7 +117,7 @@ def _find_data(
     if len(cameras) != 1:
         raise click.UsageError(f"{of_pictures[0]} holds pictures: say which camera's, with --kind rgb or --kind ir")
     kind = cameras.pop()
-    return cases, Pictures(of_pictures, Sensor(id=kind, zone=kind, kind=kind, topic=kind, unit=unit))
+    return cases, PictureFolders(of_pictures, Sensor(id=kind, zone=kind, kind=kind, topic=kind, unit=unit))
 
 
 def _holds_pictures(folder: Path) -> bool:
@@ -125,14 +125,14 @@ def _holds_pictures(folder: Path) -> bool:
     return any(folder.glob("*[Ff][Ii][Rr][Ee]/")) and not any(folder.rglob("truth.json"))
 
 
-def _echo_result(result: Retrained, out: Path | None) -> None:
+def _echo_result(result: RetrainResult, out: Path | None) -> None:
     if result.tallies:
         rows = [
             [f"{kind}: {side}", *_tally_cells(tally)]
             for kind, both in result.tallies.items()
             for side, tally in zip(("new", "current"), both, strict=True)
         ]
-        echo_table(Table(["Left-out rows or pictures", "Fires found", "Quiet taken for fire"], rows))
+        echo_table(TextTable(["Left-out rows or pictures", "Fires found", "Quiet taken for fire"], rows))
     else:
         click.echo("With a single recording nothing can be left out, so the gain on other days is unknown.")
     if result.checks:
@@ -142,7 +142,7 @@ def _echo_result(result: Retrained, out: Path | None) -> None:
             for side, outcomes in zip(("new", "current"), check, strict=True)
         ]
         click.echo()
-        echo_table(Table(["End to end", *TOTALS_HEADER], rows))
+        echo_table(TextTable(["End to end", *TOTALS_HEADER], rows))
     click.echo()
     for kind, version in result.versions.items():
         if reasons := result.refused.get(kind):
@@ -154,6 +154,6 @@ def _echo_result(result: Retrained, out: Path | None) -> None:
         click.echo(tomli_w.dumps({"models": str(out.absolute())}), nl=False)
 
 
-def _tally_cells(tally: Tally) -> list[str]:
+def _tally_cells(tally: Confusion) -> list[str]:
     shares = (tally.recall, tally.fires), (tally.false_share, tally.quiet)
     return [NONE if share is None else f"{share:.1%} of {count:,}" for share, count in shares]

@@ -1,4 +1,4 @@
 """Measures detection on labelled recordings.
 
-`cases`, `measure` and `outcome` need nothing beyond NumPy, because the daemon vets new models with them.
+`cases`, `runner` and `outcome` need nothing beyond NumPy, because the daemon vets new models with them.
 """

@@ -37,13 +37,13 @@ def _alarm_band(sensor: Sensor) -> tuple[float, float]:
     return (low, sensor.level) if sensor.falling else (sensor.level, high)
 
 
-class _Tally:
+class _AlarmCounter:
     def __init__(self, site: Site, without: Collection[str] = ()) -> None:
         self.alarms: dict[int, list[tuple[float, str]]] = {rule.needed: [] for rule in RULES}
         self._sensors = {s.id: s for s in site.sensor if not s.is_camera and s.id not in without}
         self._bands = {name: _alarm_band(sensor) for name, sensor in self._sensors.items()}
         self._past: set[str] = set()
-        self._witnesses: dict[str, Counter[str]] = {zone: Counter() for zone in site.zones}
+        self._voters: dict[str, Counter[str]] = {zone: Counter() for zone in site.zones}
 
     def take(self, rows: Sequence[Row]) -> None:
         bands, past = self._bands, self._past
@@ -54,14 +54,14 @@ class _Tally:
 
     def _cross(self, time: float, sensor: Sensor) -> None:
         self._past ^= {sensor.id}
-        witnesses = self._witnesses[sensor.zone]
-        witness = "" if sensor.kind == "gas" else sensor.id  # all the gas sensors of a zone are one witness
-        before = len(witnesses)
-        witnesses[witness] += 1 if sensor.id in self._past else -1
-        if not witnesses[witness]:
-            del witnesses[witness]
-        if len(witnesses) > before and len(witnesses) in self.alarms:
-            self.alarms[len(witnesses)].append((time, sensor.zone))
+        voters = self._voters[sensor.zone]
+        voter = "" if sensor.kind == "gas" else sensor.id  # all the gas sensors of a zone have one vote
+        before = len(voters)
+        voters[voter] += 1 if sensor.id in self._past else -1
+        if not voters[voter]:
+            del voters[voter]
+        if len(voters) > before and len(voters) in self.alarms:
+            self.alarms[len(voters)].append((time, sensor.zone))
 
 
 class Conventional:
@@ -71,19 +71,19 @@ class Conventional:
         spiky = case.truth.get("spiky") or []
         if not isinstance(spiky, list):
             raise InputError(f"{case.name}: spiky in truth.json must be a list of sensor ids")
-        self._case, self._all = case, _Tally(case.site)
-        self._steady = _Tally(case.site, spiky) if spiky and case.expect == "fire" else self._all
+        self._case, self._all = case, _AlarmCounter(case.site)
+        self._steady = _AlarmCounter(case.site, spiky) if spiky and case.expect == "fire" else self._all
 
     def take(self, rows: Sequence[Row]) -> None:
-        for tally in {self._all, self._steady}:
-            tally.take(rows)
+        for counter in {self._all, self._steady}:
+            counter.take(rows)
 
     def alarms(self, rule: Rule) -> list[tuple[float, str, str]]:
         return [(time, zone, "fire") for time, zone in self._steady.alarms[rule.needed]]
 
     def outcome(self, rule: Rule, end: float) -> Outcome:
         every, steady = (
-            Outcome.of(self._case, [], [time for time, _ in tally.alarms[rule.needed]], end)
-            for tally in (self._all, self._steady)
+            Outcome.of(self._case, [], [time for time, _ in counter.alarms[rule.needed]], end)
+            for counter in (self._all, self._steady)
         )
         return replace(steady, false_fires=every.false_fires)

@@ -12,7 +12,7 @@ NONE = "–"
 TOTALS_HEADER = ("Fires confirmed", "Median notice", "Median fire", "False warnings", "False fires")
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: Sequence[str]
     rows: list[list[str]]
     caption: str = ""
@@ -80,19 +80,19 @@ def totals_cells(totals: Totals, warns: bool = True) -> list[str]:
     ]
 
 
-def overview(study: Study) -> Table:
+def overview(study: Study) -> TextTable:
     rows = [[method.title, *totals_cells(study.score(method.key), method not in RULES)] for method in COMPARED]
-    return Table(["Method", *TOTALS_HEADER], rows)
+    return TextTable(["Method", *TOTALS_HEADER], rows)
 
 
-def detection(study: Study) -> Table:
+def detection(study: Study) -> TextTable:
     rows = []
     for method in COMPARED:
         score = study.score(method.key)
         times = [seconds(score.median_notice_s), seconds(score.median_fire_s)]
         ratios = [ratio(score.notice_ratio), ratio(score.fire_ratio)]
         rows.append([method.title, str(score.noticed), str(score.confirmed), *times, *ratios])
-    return Table(
+    return TextTable(
         ["Method", "Noticed", "Confirmed", "Median notice", "Median fire", "Notice ÷ any-one", "Fire ÷ any-one"],
         rows,
         "Times count from when the fire could first be sensed, and a miss counts as endless. "
@@ -100,14 +100,14 @@ def detection(study: Study) -> Table:
     )
 
 
-def false_alarms(study: Study) -> Table:
+def false_alarms(study: Study) -> TextTable:
     rows = []
     for method in COMPARED:
         s = study.score(method.key)
         fires = [f"{s.false_fires:,}", rate(s.false_fires_per_day), rate(s.false_fires_per_day_bound)]
         warnings = [f"{s.false_warnings:,}", rate(s.false_warnings_per_day), rate(s.false_warnings_per_day_bound)]
         rows.append([method.title, *fires, *([NONE] * 3 if method in RULES else warnings)])
-    return Table(
+    return TextTable(
         ["Method", "False fires", "per day", "at most", "False warnings", "per day", "at most"],
         rows,
         f"“At most” is the {CONFIDENCE:.0%} upper bound of a Poisson rate per day. It takes alarms to be independent: "
@@ -115,14 +115,14 @@ def false_alarms(study: Study) -> Table:
     )
 
 
-def contributions(study: Study) -> Table:
+def contributions(study: Study) -> TextTable:
     rows = []
     for ablation in ABLATIONS:
         c = study.contribution(ablation)
         gains = [f"{gain:+,.1f} s" if gain else "0 s" for gain in (c.mean_notice_gain_s, c.mean_fire_gain_s)]
         counts = [f"{n:+,}" if n else "0" for n in (c.fires_gained, c.false_warnings_avoided, c.false_fires_avoided)]
         rows.append([ablation.title, f"{c.largest_belief_shift:.2f}", str(c.recordings_changed), *gains, *counts])
-    return Table(
+    return TextTable(
         [
             *("Term", "Largest shift of belief", "Recordings changed", "Notice earlier by", "Fire earlier by"),
             *("Fires gained", "False warnings avoided", "False fires avoided"),
@@ -133,17 +133,17 @@ def contributions(study: Study) -> Table:
     )
 
 
-def fires(study: Study) -> Table:
+def fires(study: Study) -> TextTable:
     rows = [
         [r.case.name, seconds(r.outcomes[AGENT.key].notice_s), *(seconds(r.outcomes[m.key].fire_s) for m in COMPARED)]
         for r in study.results
         if r.case.expect == "fire"
     ]
     header = ["Recording", "Agent's notice", "Agent's fire", *(method.title for method in COMPARED[1:])]
-    return Table(header, rows, "The agent's first notice, and each method's time to a fire alarm.")
+    return TextTable(header, rows, "The agent's first notice, and each method's time to a fire alarm.")
 
 
-def quiet_times(study: Study) -> Table:
+def quiet_times(study: Study) -> TextTable:
     """By recording, or for simulated rooms by course."""
     parts = study.by_course() or {result.case.name: Study([result]) for result in study.results}
     rows = []
@@ -155,14 +155,14 @@ def quiet_times(study: Study) -> Table:
             label += ", before the fire" * bool(ours.fires)
             rows.append([label, span(ours.quiet_days * DAY_S), f"{ours.false_warnings:,}", *counts])
     header = ["Recording", "Length", "Agent's warnings", "Agent's fires", *(method.title for method in COMPARED[1:])]
-    return Table(header, rows, "The agent's false warnings, and each method's false fires.")
+    return TextTable(header, rows, "The agent's false warnings, and each method's false fires.")
 
 
-def faults(study: Study) -> Table:
+def faults(study: Study) -> TextTable:
     rows = []
     for result in study.results:
         by_sensor: dict[str, list[str]] = {}
         for (sensor, reason), count in sorted(result.faults.items()):
             by_sensor.setdefault(sensor, []).append(reason.replace("_", " ") + f" ({count:,} times)" * (count > 1))
         rows += [[result.case.name, sensor, ", ".join(reasons)] for sensor, reasons in by_sensor.items()]
-    return Table(["Recording", "Sensor", "Faults reported"], rows)
+    return TextTable(["Recording", "Sensor", "Faults reported"], rows)

@@ -13,7 +13,7 @@ FIRST_WIDTH_S = 0.25
 _UNUSABLE = -1024.0  # below every level, so that any usable reading in the same span goes before it
 
 
-class Line(NamedTuple):
+class TimeSeries(NamedTuple):
     times: Floats
     values: Floats  # NaN where the sensor had nothing usable
 
@@ -35,7 +35,7 @@ class Envelopes:
         for peaks, signed in zip(self._peaks, (values[kept], -values[kept]), strict=True):
             np.maximum.at(peaks.reshape(-1), places, np.nan_to_num(signed, nan=_UNUSABLE).astype(np.float32))
 
-    def line(self, series: int, until: float, points: int) -> Line:
+    def line(self, series: int, until: float, points: int) -> TimeSeries:
         """Through the lowest and the highest value of each of about `points` spans, so that no spike is lost."""
         count = min(int((until - self._start) / self._width) + 1, BUCKETS)
         firsts = np.arange(0, max(count, 1), max(count // points, 1))
@@ -46,7 +46,7 @@ class Envelopes:
         # A span ends on the value nearer to the next, so that a peak does not seem to last through a silence.
         following = np.append(low[1:] + high[1:], low[-1:] + high[-1:])
         pairs = np.where(following < low + high, pairs[::-1], pairs)
-        return Line((self._start + firsts[heard] * self._width).repeat(2), pairs.T.ravel())
+        return TimeSeries((self._start + firsts[heard] * self._width).repeat(2), pairs.T.ravel())
 
 
 class Traces:
@@ -67,10 +67,10 @@ class Traces:
         self._beliefs.add(self._zone_of[sensors], times, trace.belief)
         self._plausibilities.add(self._zone_of[sensors], times, trace.plausibility)
 
-    def level(self, sensor: str, until: float, points: int) -> Line:
+    def level(self, sensor: str, until: float, points: int) -> TimeSeries:
         """0 in clean air and 1 at the alarm level. For a camera, its probability of fire."""
         return self._levels.line(self._sensors[sensor], until, points)
 
-    def opinion(self, zone: str, until: float, points: int) -> tuple[Line, Line]:
+    def belief_and_plausibility(self, zone: str, until: float, points: int) -> tuple[TimeSeries, TimeSeries]:
         number = self._zones[zone]
         return self._beliefs.line(number, until, points), self._plausibilities.line(number, until, points)

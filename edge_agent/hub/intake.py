@@ -21,7 +21,7 @@ MAX_AGENTS_OF_SITE = 100
 FORGET_AGENT_S = 30 * 86400
 
 
-class Received(NamedTuple):
+class ParsedUpdate(NamedTuple):
     site: str
     id: str
     shelf: str
@@ -29,7 +29,7 @@ class Received(NamedTuple):
     status: Status | None
 
 
-def parse(body: bytes) -> Received:
+def parse(body: bytes) -> ParsedUpdate:
     """Raises InputError."""
     try:
         keys = orjson.loads(body)
@@ -42,16 +42,18 @@ def parse(body: bytes) -> Received:
     except ValidationError as error:
         raise InputError("; ".join(explain(error)[:5])[:1000]) from None
     if isinstance(update, Windows):
-        return Received(update.site, update.id, "sample" if update.source == "sample" else update.expect, body, None)
+        return ParsedUpdate(
+            update.site, update.id, "sample" if update.source == "sample" else update.expect, body, None
+        )
     if len(body) > MAX_EVENT_BYTES:
         raise InputError(f"an update of this type may be at most {MAX_EVENT_BYTES >> 10} KiB")
     if isinstance(update, Status):
-        return Received(update.site, update.id, "status", body, update)
+        return ParsedUpdate(update.site, update.id, "status", body, update)
     alarming = update.type == "reset" or (update.type == "zone" and keys.get("state") in ("warning", "fire"))
-    return Received(update.site, update.id, "alarm" if alarming else "event", body, None)
+    return ParsedUpdate(update.site, update.id, "alarm" if alarming else "event", body, None)
 
 
-def store(database: Database, batch: Sequence[Received]) -> list[bool]:
+def store(database: Database, batch: Sequence[ParsedUpdate]) -> list[bool]:
     """In one transaction. For each update: was it new?"""
     now = time.time()
     # Replicas take their locks in one order, so they cannot deadlock.

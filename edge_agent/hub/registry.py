@@ -23,7 +23,7 @@ is_live_site = (holders.c.role == "site") & holders.c.token_hash.is_not(None)
 live_sites = sa.select(holders.c.name).where(is_live_site)
 
 
-class Holder(NamedTuple):
+class Identity(NamedTuple):
     name: str
     role: Role
 
@@ -61,10 +61,10 @@ def revoke(database: Database, name: str, role: Role) -> None:
             raise InputError(f"no {role} {name!r}{did_you_mean(name, known)}")
 
 
-def identify(database: Database, hashes: Sequence[str]) -> list[Holder | None]:
+def identify(database: Database, hashes: Sequence[str]) -> list[Identity | None]:
     with database.transaction(read_only=True) as connection:
         query = sa.select(holders.c.token_hash, holders.c.name, holders.c.role).where(holders.c.token_hash.in_(hashes))
-        known = {row.token_hash: Holder(row.name, row.role) for row in connection.execute(query)}
+        known = {row.token_hash: Identity(row.name, row.role) for row in connection.execute(query)}
     return [known.get(hashed) for hashed in hashes]
 
 

@@ -18,7 +18,7 @@ from edge_agent.hub.database import Database, settings, upsert
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, Kind
 from edge_agent.training.cameras.head import trunk_digest
-from edge_agent.training.head_learner import Sighting
+from edge_agent.training.head_learner import LabelledEmbedding
 from edge_agent.training.labels import Examples
 from edge_agent.training.learners import Learner, Progress, examples_of
 from edge_agent.training.retrain import current_model, retrain
@@ -32,14 +32,14 @@ class Policy:
 
 
 @dataclass
-class Round:
+class RoundResult:
     summary: str = ""
     version: int | None = None  # if one was released
     canaries: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
 
 
-def run_round(database: Database, key: Ed25519PrivateKey, policy: Policy, progress: Progress) -> Round:
+def run_round(database: Database, key: Ed25519PrivateKey, policy: Policy, progress: Progress) -> RoundResult:
     """Every round starts from the base models, so a mistake goes when the labels that caused it do."""
     with tempfile.TemporaryDirectory(prefix="edge-agent-hub-") as scratch:
         result = _Round(database, key, policy, Path(scratch), progress).run()
@@ -66,16 +66,16 @@ class _Round:
         standing = next((release["version"] for release in self._history if release["state"] != "halted"), None)
         self._present = [self._unpack(standing)] if standing else list(policy.base)
 
-    def run(self) -> Round:
+    def run(self) -> RoundResult:
         policy, out = self._policy, self._scratch / "new"
         if not (learners := self._learners()):
-            return Round(f"nothing to learn: no mistake that {policy.quorum} sites share can be mended safely")
+            return RoundResult(f"nothing to learn: no mistake that {policy.quorum} sites share can be mended safely")
         version = 1 + max((release["version"] for release in self._history), default=0)
         model_version = version + max(learner.current.manifest.version for learner in learners)
         fitted = retrain(learners, policy.regression, out, policy.base, model_version, progress=self._progress)
         checks = [f"{kind} is left out: {first_few(reasons)}" for kind, reasons in fitted.refused.items()]
         if not fitted.written:
-            return Round("not released: no new model passed its checks", checks=checks)
+            return RoundResult("not released: no new model passed its checks", checks=checks)
         for kind in fitted.written:
             if kind in fitted.tallies:
                 new, old = fitted.tallies[kind]
@@ -86,41 +86,39 @@ class _Round:
         models = {kind: current_model(kind, [out]) for kind in KINDS if (out / f"{kind}.onnx").exists()}
         hashes: dict[str, str] = {kind: model.manifest.sha256 for kind, model in models.items()}
         if same := next((release for release in self._history if release["models"] == hashes), None):
-            return Round(f"not released: it is the same as version {same['version']}", checks=checks)
+            return RoundResult(f"not released: it is the same as version {same['version']}", checks=checks)
         before, after = (self._mistakes(learners, bundles) for bundles in (self._present, [out]))
         checks.append(f"mistakes on all sites' rows: {after}, from {before}")
         if after >= before:
-            return Round("not released: it is no better than the present models", checks=checks)
+            return RoundResult("not released: it is no better than the present models", checks=checks)
         self._progress("replaying the regression set")
         if reasons := trial.objections(out, self._present, policy.regression, strict=True):
-            return Round(f"not released: on the regression set, {first_few(reasons)}", checks=checks)
+            return RoundResult(f"not released: on the regression set, {first_few(reasons)}", checks=checks)
         checks.append(f"simulated rooms and {len(policy.regression)} recordings: no fire is missed or later")
         sealed = bundle.pack(out, version, "; ".join(checks), self._key)
         with self._database.transaction() as connection:
             canaries = rollout.publish(connection, version, sealed, hashes, checks)
         summary = f"version {version} ({', '.join(fitted.written)}) goes first to {', '.join(canaries)}"
-        return Round(summary, version, canaries, checks)
+        return RoundResult(summary, version, canaries, checks)
 
     def _learners(self) -> list[Learner]:
         policy = self._policy
         base = {kind: current_model(kind, policy.base) for kind in KINDS}
         comparable = {kind: self._comparable(kind, base[kind]) for kind in CAMERA_KINDS}
         examples: defaultdict[Kind, list[Examples]] = defaultdict(list)
-        sightings: defaultdict[Kind, list[Sighting]] = defaultdict(list)
+        frames: defaultdict[Kind, list[LabelledEmbedding]] = defaultdict(list)
         self._progress("reading the sites' windows")
         for update in training_data.labelled_updates(self._database):
             for window in update.windows:
                 if (kind := window.kind) in CAMERA_KINDS:
-                    sightings[kind] += training_data.sightings_in(update, window, base[kind], comparable[kind])
+                    frames[kind] += training_data.embeddings_in(update, window, base[kind], comparable[kind])
                 else:
                     examples[kind].append(training_data.examples_in(update, window))
         known = [*training_data.known_examples(), *examples_of(policy.regression, self._progress)] if examples else []
         learners = [
             training_data.correction_learner(k, some, known, base[k], policy.quorum) for k, some in examples.items()
         ]
-        learners += [
-            training_data.head_learner(k, some, base[k], policy.quorum) for k, some in sightings.items() if some
-        ]
+        learners += [training_data.head_learner(k, some, base[k], policy.quorum) for k, some in frames.items() if some]
         return [learner for learner in learners if learner]
 
     def _comparable(self, kind: Kind, base: Model) -> Collection[str]:

@@ -17,9 +17,9 @@ from edge_agent.daemon.credentials import listener_tls
 from edge_agent.daemon.systemd import Notifier
 from edge_agent.errors import InputError, RunError
 from edge_agent.hub import intake, rollout
+from edge_agent.hub.api import Api
 from edge_agent.hub.database import Database, settings, upsert
 from edge_agent.hub.registry import live_sites
-from edge_agent.hub.server import Api
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ BACKLOG = 4096  # when a replica dies, all its sites come to the others at once
 
 
 @dataclass(frozen=True)
-class Options:
+class ServeOptions:
     http: Http
     rate: float
     soak_s: float
@@ -39,7 +39,7 @@ class Options:
     broker: Mqtt | None
 
 
-async def serve(database: Database, options: Options) -> None:
+async def serve(database: Database, options: ServeOptions) -> None:
     """Until SIGTERM or SIGINT."""
     stopping, address = asyncio.Event(), options.http.address
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -106,7 +106,7 @@ async def _prune(database: Database) -> None:
     await database.worker.call(intake.prune, database)
 
 
-async def _retrain(database: Database, options: Options) -> None:
+async def _retrain(database: Database, options: ServeOptions) -> None:
     """In a process of its own, which takes neither the loop's time nor, afterwards, any memory."""
     await _take_turn(database, "retrain", options.retrain_every_s)
     command = [sys.executable, "-P", "-m", "edge_agent", "hub", "retrain", *options.retrain_arguments]

@@ -25,9 +25,9 @@ from edge_agent.readings import Kind
 from edge_agent.training import scalar
 from edge_agent.training.cameras import head
 from edge_agent.training.correction import CorrectionLearner, losses
-from edge_agent.training.head_learner import HeadLearner, Sighting
+from edge_agent.training.head_learner import HeadLearner, LabelledEmbedding
 from edge_agent.training.labels import QUIET, UNSURE, Examples, examples_from, label_rows
-from edge_agent.training.learners import Learner, Tally
+from edge_agent.training.learners import Confusion, Learner
 from edge_agent.vision.camera import SUSPECT
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ def known_examples() -> list[Examples]:
     return examples
 
 
-def sightings_in(update: Windows, window: Window, base: Model, comparable: Collection[str]) -> list[Sighting]:
+def embeddings_in(update: Windows, window: Window, base: Model, comparable: Collection[str]) -> list[LabelledEmbedding]:
     """`comparable` are the hashes of the models whose embeddings mean the same as those of `base`."""
     of_base = _head_of(Path(base.name))
     if window.model in comparable and len(window.rows[0]) == len(of_base.weights):
@@ -90,10 +90,10 @@ def sightings_in(update: Windows, window: Window, base: Model, comparable: Colle
     else:
         return []
     if update.expect == "quiet":
-        return [Sighting(update.site, False, embedding) for embedding in embeddings]
+        return [LabelledEmbedding(update.site, False, embedding) for embedding in embeddings]
     # As in `train`: a camera may not have the fire in view.
     seen = (np.array(window.times) >= update.not_before_s)[: len(embeddings)] & (of_base.p_fire(embeddings) >= SUSPECT)
-    return [Sighting(update.site, True, embedding) for embedding in embeddings[seen]]
+    return [LabelledEmbedding(update.site, True, embedding) for embedding in embeddings[seen]]
 
 
 @cache
@@ -102,16 +102,16 @@ def _head_of(path: Path) -> head.Head:
 
 
 class FleetHeadLearner(HeadLearner):
-    def objections(self, candidate: Tally, current: Tally) -> list[str]:
+    def objections(self, candidate: Confusion, current: Confusion) -> list[str]:
         return losses(candidate, current)
 
 
-def head_learner(kind: Kind, sightings: Sequence[Sighting], base: Model, quorum: int) -> Learner | None:
+def head_learner(kind: Kind, frames: Sequence[LabelledEmbedding], base: Model, quorum: int) -> Learner | None:
     """A label that contradicts the model is used only if the most similar frame from another site has it too."""
-    by_site: defaultdict[tuple[str, bool], list[Sighting]] = defaultdict(list)
-    for sighting in sightings:
-        by_site[sighting.group, sighting.fire].append(sighting)
-    capped = [sighting for some in by_site.values() for sighting in some[:FRAMES_PER_SITE]]
+    by_site: defaultdict[tuple[str, bool], list[LabelledEmbedding]] = defaultdict(list)
+    for frame in frames:
+        by_site[frame.group, frame.fire].append(frame)
+    capped = [frame for some in by_site.values() for frame in some[:FRAMES_PER_SITE]]
     sites, labels, embeddings = (np.array(column) for column in zip(*capped, strict=True))
     wrong = (_head_of(Path(base.name)).p_fire(embeddings) > 0.5) != labels
     kept = ~wrong

@@ -14,7 +14,7 @@ from edge_agent.config.base import did_you_mean
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import Site
 from edge_agent.errors import InputError
-from edge_agent.ingest.table import Table, column_key
+from edge_agent.ingest.csv_reader import CsvReader, column_key
 from edge_agent.ingest.values import ALIVE, LARGEST, NO_READING, TRUTH, Converter, normal_form
 from edge_agent.readings import Alive, Cached, Flag, FlagName, FrameScore, Invalid, Supply, Value
 
@@ -45,7 +45,7 @@ def spell(value: Value, as_sent: bool) -> tuple[str, str]:
 class Columns:
     """Finds the sensor and the reader for each name in a recording."""
 
-    def __init__(self, table: Table, site: Site) -> None:
+    def __init__(self, table: CsvReader, site: Site) -> None:
         self._table = table
         self._sensors = {sensor.id: sensor for sensor in site.sensor}
         self._by_key: dict[str, list[Sensor]] = {}

@@ -8,7 +8,7 @@ import orjson
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.source import Signal
-from edge_agent.ingest.payload import ABSENT, Measured, find, split_path
+from edge_agent.ingest.payload import ABSENT, Quantity, find, split_path
 from edge_agent.ingest.values import ALIVE, LARGEST, TRUTH, Converter, is_one_of, normal_form
 from edge_agent.readings import Cached, Flag, FlagName, Invalid, Reading, Supply
 
@@ -29,7 +29,7 @@ SIGNAL_KEYS: dict[str, tuple[Condition, bool]] = {
 }
 
 
-class Watch:
+class SignalReader:
     """Reads one signal from messages."""
 
     def __init__(self, key: str, signal: Signal, topic: str) -> None:
@@ -45,7 +45,7 @@ class Watch:
             return None
         if type(raw) is bool and not self._when:
             return raw == self._raised_by
-        word = normal_form(raw.value if type(raw) is Measured else raw)
+        word = normal_form(raw.value if type(raw) is Quantity else raw)
         if word is None:
             return None
         answer = is_one_of(word, self._when) if self._when else PRESENCE.get(word)
@@ -53,7 +53,7 @@ class Watch:
 
 
 @dataclass
-class Memory:
+class DecoderState:
     """What outlives a reload."""
 
     sources: dict[Condition, set[str]] = field(default_factory=dict)  # those that raise each condition now
@@ -63,78 +63,78 @@ class Memory:
     resend_until: float = float("-inf")
 
 
-class Channel:
+class SensorDecoder:
     def __init__(self, sensor: Sensor, on_frame: Callable[[str, bytes, bool], None]) -> None:
         self.sensor, self.id, self.on_frame = sensor, sensor.id, on_frame
         self.converter = Converter(sensor)
-        self.memory = Memory()
+        self.state = DecoderState()
         self._stamp_path = split_path(sensor.last_seen)
         # While set, a live value may change a flag. At first the engine may hold flags from its last run.
         self.unsettled = bool(sensor.availability or sensor.valid)
-        self.taps: dict[str, Tap] = {}
+        self.bindings: dict[str, Binding] = {}
         for topic, path in [(sensor.topic, sensor.field), *((place.topic, place.field) for place in sensor.also)]:
-            self._tap(topic).paths.append(split_path(path))
+            self._binding(topic).paths.append(split_path(path))
         for key in SIGNAL_KEYS:
             for signal in getattr(sensor, key):
-                self._tap(signal.topic).watches.append(Watch(key, signal, signal.topic or sensor.topic))
+                self._binding(signal.topic).signals.append(SignalReader(key, signal, signal.topic or sensor.topic))
         for supply in sensor.supply:
-            self._tap(supply.topic).supplies.append((split_path(supply.field), supply.scale))
-        self.taps.pop("", None)  # a camera with a url
+            self._binding(supply.topic).supplies.append((split_path(supply.field), supply.scale))
+        self.bindings.pop("", None)  # a camera with a url
 
-    def _tap(self, topic: str | None) -> "Tap":
-        return self.taps.setdefault(topic or self.sensor.topic, Tap(self))
+    def _binding(self, topic: str | None) -> "Binding":
+        return self.bindings.setdefault(topic or self.sensor.topic, Binding(self))
 
-    def take_over(self, old: "Channel") -> None:
-        """Keep what the old channel knew, less what came from signals that are no longer configured."""
-        self.memory, self.unsettled = old.memory, True
-        kept = {watch.source for tap in self.taps.values() for watch in tap.watches}
-        for sources in self.memory.sources.values():
+    def take_over(self, old: "SensorDecoder") -> None:
+        """Keep what the old decoder knew, less what came from signals that are no longer configured."""
+        self.state, self.unsettled = old.state, True
+        kept = {signal.source for binding in self.bindings.values() for signal in binding.signals}
+        for sources in self.state.sources.values():
             sources &= kept
 
     def note(self, condition: Condition, source: str, raised: bool) -> None:
-        sources = self.memory.sources.get(condition)
+        sources = self.state.sources.get(condition)
         if sources is None or raised != (source in sources):
-            sources = self.memory.sources.setdefault(condition, set())
+            sources = self.state.sources.setdefault(condition, set())
             (sources.add if raised else sources.discard)(source)
             self.unsettled = True
 
     def announce(self, now: float, out: list[Reading]) -> None:
         """Pass on each flag that has changed, or that has been heard for the first time."""
-        memory = self.memory
-        for condition, sources in memory.sources.items():
+        state = self.state
+        for condition, sources in state.sources.items():
             raised = bool(sources)
-            if memory.announced.get(condition) != raised:
-                memory.announced[condition] = raised
+            if state.announced.get(condition) != raised:
+                state.announced[condition] = raised
                 if condition != "not_valid" and condition != "restarted":
                     out.append((now, self.id, Flag(condition, raised)))
-        self.unsettled = any(memory.sources.values())
+        self.unsettled = any(state.sources.values())
 
     def heard_live(self) -> None:
         """A live value proves that the device is there, whatever a stale last will says."""
-        if self.sensor.availability or "offline" in self.memory.sources:
-            self.memory.sources["offline"] = set()
+        if self.sensor.availability or "offline" in self.state.sources:
+            self.state.sources["offline"] = set()
 
     def is_repeat(self, value: float, document: Any, now: float) -> bool:
         """True if the value may come from a bridge's cache. One that differs from the last cannot."""
-        sensor, memory = self.sensor, self.memory
+        sensor, state = self.sensor, self.state
         stamp = find(document, self._stamp_path) if self._stamp_path else ABSENT
-        same_stamp = stamp is not ABSENT and stamp == memory.last_seen
-        before, memory.value, memory.last_seen = memory.value, value, stamp
+        same_stamp = stamp is not ABSENT and stamp == state.last_seen
+        before, state.value, state.last_seen = state.value, value, stamp
         if before is not None and before != value:
             return False
         merged_in = bool(sensor.resends) and sensor.binary and before is not None
-        return same_stamp or merged_in or now < memory.resend_until
+        return same_stamp or merged_in or now < state.resend_until
 
 
-class Tap:
+class Binding:
     """What one sensor takes from the messages of one topic."""
 
-    def __init__(self, channel: Channel) -> None:
-        self.channel = channel
+    def __init__(self, decoder: SensorDecoder) -> None:
+        self.decoder = decoder
         self.paths: list[tuple[str, ...]] = []
-        self.watches: list[Watch] = []
+        self.signals: list[SignalReader] = []
         self.supplies: list[tuple[tuple[str, ...], float]] = []
-        sensor = channel.sensor
+        sensor = decoder.sensor
         self._is_camera = sensor.is_camera
         self._unit_path = split_path(sensor.unit_field)
         self._may_repeat = bool(sensor.resends or sensor.last_seen)
@@ -145,11 +145,11 @@ class Tap:
 
     def reader(self) -> Callable[[Any, bool, float, list[Reading]], None]:
         """`take` or, where a number needs no more than finding, a quicker way to the same result."""
-        channel, take = self.channel, self.take
-        plain = len(self.paths) == 1 and not (self.watches or self.supplies or self._unit_path or self._may_repeat)
-        if not plain or self._is_camera or not channel.converter.keeps_numbers:
+        decoder, take = self.decoder, self.take
+        plain = len(self.paths) == 1 and not (self.signals or self.supplies or self._unit_path or self._may_repeat)
+        if not plain or self._is_camera or not decoder.converter.keeps_numbers:
             return take
-        sensor_id, path = channel.id, self.paths[0] or ("value",)
+        sensor_id, path = decoder.id, self.paths[0] or ("value",)
         bare = not self.paths[0]
 
         def take_number(document: Any, retained: bool, now: float, out: list[Reading]) -> None:
@@ -162,7 +162,7 @@ class Tap:
                     raw = None
             if type(raw) is int and -LARGEST < raw < LARGEST:
                 raw = float(raw)
-            if type(raw) is float and -LARGEST < raw < LARGEST and not retained and not channel.unsettled:
+            if type(raw) is float and -LARGEST < raw < LARGEST and not retained and not decoder.unsettled:
                 out.append((now, sensor_id, raw))
             else:
                 take(document, retained, now, out)
@@ -170,55 +170,55 @@ class Tap:
         return take_number
 
     def take(self, document: Any, retained: bool, now: float, out: list[Reading]) -> None:
-        channel = self.channel
+        decoder = self.decoder
         if type(document) is Invalid:
             if self.paths:
-                out.append((now, channel.id, document))
+                out.append((now, decoder.id, document))
             return
         raw = ABSENT
         for path in self.paths:
             if (raw := self._find(document, path)) is not ABSENT:
                 break
-        if self.watches:
+        if self.signals:
             self._note_signals(document, raw is not ABSENT, retained, now)
         value = None if raw is ABSENT or self._is_camera else self._value(raw, document, retained, now)
-        if channel.unsettled:
+        if decoder.unsettled:
             if type(value) is float or (self._is_camera and raw is not ABSENT and not retained):
-                channel.heard_live()
-            was_valid = not channel.memory.announced.get("not_valid")
-            channel.announce(now, out)
-            if value is None and was_valid and channel.memory.sources.get("not_valid"):
+                decoder.heard_live()
+            was_valid = not decoder.state.announced.get("not_valid")
+            decoder.announce(now, out)
+            if value is None and was_valid and decoder.state.sources.get("not_valid"):
                 value = MARKED_INVALID
         for path, scale in self.supplies:
             if (volts := find(document, path)) is ABSENT:
                 continue
-            volts = normal_form(volts.value if type(volts) is Measured else volts)
+            volts = normal_form(volts.value if type(volts) is Quantity else volts)
             if type(volts) is float and -LARGEST < volts < LARGEST:
-                out.append((now, channel.id, Supply(round(volts * scale, 9))))
+                out.append((now, decoder.id, Supply(round(volts * scale, 9))))
         if value is not None:
-            out.append((now, channel.id, value))
+            out.append((now, decoder.id, value))
         elif raw is not ABSENT:
             self._take_field_as_frame(raw, retained, now, out)
         elif self.paths and not retained:
-            out.append((now, channel.id, ALIVE))
+            out.append((now, decoder.id, ALIVE))
 
     def take_frame(self, payload: bytes, retained: bool, now: float, out: list[Reading]) -> None:
-        channel = self.channel
-        if channel.unsettled and not retained:
-            channel.heard_live()
-            channel.announce(now, out)
-        channel.on_frame(channel.id, payload, retained)
+        decoder = self.decoder
+        if decoder.unsettled and not retained:
+            decoder.heard_live()
+            decoder.announce(now, out)
+        decoder.on_frame(decoder.id, payload, retained)
 
     def _take_field_as_frame(self, raw: Any, retained: bool, now: float, out: list[Reading]) -> None:
         if type(raw) is Invalid:
-            out.append((now, self.channel.id, raw))
+            out.append((now, self.decoder.id, raw))
             return
         try:
             frame = raw if type(raw) is bytes else raw.encode() if type(raw) is str else orjson.dumps(raw)
         except orjson.JSONEncodeError:
-            out.append((now, self.channel.id, Invalid("the field holds no frame")))
+            out.append((now, self.decoder.id, Invalid("the field holds no frame")))
         else:
-            self.channel.on_frame(self.channel.id, frame, retained)
+            self.decoder.on_frame(self.decoder.id, frame, retained)
 
     @staticmethod
     def _find(document: Any, path: tuple[str, ...]) -> Any:
@@ -227,26 +227,26 @@ class Tap:
         return find(document, path)
 
     def _note_signals(self, document: Any, has_value: bool, retained: bool, now: float) -> None:
-        channel = self.channel
-        for watch in self.watches:
-            raised = watch.raised(document)
-            if watch.condition == "restarted":
+        decoder = self.decoder
+        for signal in self.signals:
+            raised = signal.raised(document)
+            if signal.condition == "restarted":
                 if raised is not None and not retained:
-                    channel.memory.resend_until = now + RESEND_SECONDS
+                    decoder.state.resend_until = now + RESEND_SECONDS
             elif raised is not None:
-                channel.note(watch.condition, watch.source, raised)
+                decoder.note(signal.condition, signal.source, raised)
                 if retained:  # we have just subscribed, and the engine's flags may have been changed while we were away
-                    channel.memory.announced.pop(watch.condition, None)
-                    channel.unsettled = True
-            elif has_value and watch.condition == "test" and "test" in channel.memory.sources:
+                    decoder.state.announced.pop(signal.condition, None)
+                    decoder.unsettled = True
+            elif has_value and signal.condition == "test" and "test" in decoder.state.sources:
                 # A test hides an alarm, so it lasts only while the device keeps saying so.
-                channel.note("test", watch.source, False)
+                decoder.note("test", signal.source, False)
 
     def _value(self, raw: Any, document: Any, retained: bool, now: float) -> Any:
-        channel = self.channel
-        if channel.memory.sources.get("not_valid"):
+        decoder = self.decoder
+        if decoder.state.sources.get("not_valid"):
             return MARKED_INVALID
-        value = channel.converter.read(raw, find(document, self._unit_path) if self._unit_path else None)
-        if type(value) is float and ((self._may_repeat and channel.is_repeat(value, document, now)) or retained):
+        value = decoder.converter.read(raw, find(document, self._unit_path) if self._unit_path else None)
+        if type(value) is float and ((self._may_repeat and decoder.is_repeat(value, document, now)) or retained):
             return Cached(value)
         return value

@@ -18,7 +18,7 @@ _COMMON_WORDS = {word.encode(): word for word in ("ON", "OFF", "on", "off", "non
 _SENML_LABELS = frozenset(("bn", "n", "bv", "vb", "vs"))
 
 
-class Measured(NamedTuple):
+class Quantity(NamedTuple):
     """A value that names its own unit."""
 
     value: Any
@@ -104,6 +104,6 @@ def resolve_senml(pack: list[dict[str, Any]]) -> dict[str, Any] | Invalid:
         # A relative time counts from now, so it is newer than any date, whatever the device's clock says.
         age = (time < SENML_RELATIVE_BELOW, time)
         if value is not ABSENT and (name not in newest or age >= newest[name][0]):
-            newest[name] = age, Measured(value, unit) if type(unit) is str else value
+            newest[name] = age, Quantity(value, unit) if type(unit) is str else value
     values = {name: value for name, (_, value) in newest.items()}
     return values | {"value": next(iter(values.values()))} if len(values) == 1 else values

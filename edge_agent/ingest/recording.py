@@ -13,7 +13,7 @@ from typing import Self, TextIO, TypeAlias
 from edge_agent.config.site import Site
 from edge_agent.errors import InputError
 from edge_agent.ingest.columns import CellReader, Columns, spell
-from edge_agent.ingest.table import Table, open_table
+from edge_agent.ingest.csv_reader import CsvReader, open_table
 from edge_agent.ingest.times import LATEST, MICROS, TimeReader, is_time_column
 from edge_agent.ingest.values import LARGEST, TRUTH, Converter, normal_form
 from edge_agent.readings import Reading, Value
@@ -75,7 +75,7 @@ class Recording:
 
 
 class _Parser:
-    def __init__(self, table: Table, site: Site) -> None:
+    def __init__(self, table: CsvReader, site: Site) -> None:
         self._table, self._columns = table, Columns(table, site)
         keys = table.keys
         timed = [index for index, key in enumerate(keys) if is_time_column(key) and not self._columns.knows(key)]

@@ -9,7 +9,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from edge_agent.config.site import Site
 from edge_agent.config.source import SPARKPLUG_PREFIX
-from edge_agent.ingest.decoder import Channel, Tap
+from edge_agent.ingest.decoder import Binding, SensorDecoder
 from edge_agent.ingest.payload import ABSENT, MAX_PAYLOAD_BYTES, parse
 from edge_agent.readings import Invalid, Reading
 
@@ -26,18 +26,18 @@ MAX_MATCHED_TOPICS = 10_000  # remembered for filters with wildcards
 
 
 class _Route:
-    """The taps on one topic."""
+    """The sensors that are bound to one topic."""
 
-    __slots__ = ("frames", "limit", "quick_below", "readers", "taps")
+    __slots__ = ("bindings", "frames", "limit", "quick_below", "readers")
 
-    def __init__(self, taps: list[Tap]) -> None:
-        self.taps = taps
-        self.frames = [tap for tap in taps if tap.wants_raw_frames]
-        parsing = [tap for tap in taps if not tap.wants_raw_frames]
-        self.readers = [tap.reader() for tap in parsing]
-        holds_frames = any(tap.paths and tap.channel.sensor.is_camera for tap in parsing)
+    def __init__(self, bindings: list[Binding]) -> None:
+        self.bindings = bindings
+        self.frames = [binding for binding in bindings if binding.wants_raw_frames]
+        parsing = [binding for binding in bindings if not binding.wants_raw_frames]
+        self.readers = [binding.reader() for binding in parsing]
+        holds_frames = any(binding.paths and binding.decoder.sensor.is_camera for binding in parsing)
         self.limit = MAX_FRAME_MESSAGE_BYTES if holds_frames else MAX_PAYLOAD_BYTES
-        may_be_words = all(tap.channel.sensor.binary and tap.paths == [()] for tap in taps)
+        may_be_words = all(binding.decoder.sensor.binary and binding.paths == [()] for binding in bindings)
         self.quick_below = 0 if self.frames or may_be_words else self.limit  # the size under which JSON is tried first
 
 
@@ -47,34 +47,34 @@ class Router:
     def __init__(
         self, site: Site, on_frame: Callable[[str, bytes, bool], None], send: Callable[[str, bytes], None]
     ) -> None:
-        self._channels = {sensor.id: Channel(sensor, on_frame) for sensor in site.sensor}
-        self._taps: dict[str, list[Tap]] = {}
+        self._decoders = {sensor.id: SensorDecoder(sensor, on_frame) for sensor in site.sensor}
+        self._bindings: dict[str, list[Binding]] = {}
         self._sparkplug: SparkplugRoutes | None = None
         self._has_failed = False
-        for channel in self._channels.values():
-            for topic, tap in channel.taps.items():
-                if not (topic.startswith(SPARKPLUG_PREFIX) and self._sparkplug_routes(send).add(topic, tap)):
-                    self._taps.setdefault(topic, []).append(tap)
-        self._wildcards = [topic for topic in self._taps if "+" in topic or "#" in topic]
-        self._routes = {topic: self._match(topic) for topic in self._taps.keys() - self._wildcards}
+        for decoder in self._decoders.values():
+            for topic, binding in decoder.bindings.items():
+                if not (topic.startswith(SPARKPLUG_PREFIX) and self._sparkplug_routes(send).add(topic, binding)):
+                    self._bindings.setdefault(topic, []).append(binding)
+        self._wildcards = [topic for topic in self._bindings if "+" in topic or "#" in topic]
+        self._routes = {topic: self._match(topic) for topic in self._bindings.keys() - self._wildcards}
         self._most_routes = len(self._routes) + MAX_MATCHED_TOPICS
 
     @property
     def topics(self) -> list[str]:
         """The filters to subscribe to. One that another covers is left out, or its messages could come twice."""
-        own = [topic for topic in self._taps if not any(_covers(wide, topic) for wide in self._wildcards)]
+        own = [topic for topic in self._bindings if not any(_covers(wide, topic) for wide in self._wildcards)]
         return own + (self._sparkplug.topics if self._sparkplug else [])
 
     def listeners(self, topic: str) -> set[str]:
         """The sensors that a message on the topic can concern."""
-        sparkplug = self._sparkplug.taps(topic) if self._sparkplug and topic.startswith(SPARKPLUG_PREFIX) else []
-        return {tap.channel.id for tap in self._match(topic).taps + sparkplug}
+        sparkplug = self._sparkplug.bindings(topic) if self._sparkplug and topic.startswith(SPARKPLUG_PREFIX) else []
+        return {binding.decoder.id for binding in self._match(topic).bindings + sparkplug}
 
     def take_over(self, old: "Router") -> None:
         """Keep the aliases, flags and last values that the router of the previous site file had learned."""
-        for name, channel in self._channels.items():
-            if name in old._channels:
-                channel.take_over(old._channels[name])
+        for name, decoder in self._decoders.items():
+            if name in old._decoders:
+                decoder.take_over(old._decoders[name])
         if self._sparkplug and old._sparkplug:
             self._sparkplug.take_over(old._sparkplug)
 
@@ -101,8 +101,8 @@ class Router:
             except JSONDecodeError:
                 document = ABSENT
             if document is ABSENT or type(document) is list:
-                for tap in route.frames if payload else ():
-                    tap.take_frame(payload, retained, now, out)
+                for binding in route.frames if payload else ():
+                    binding.take_frame(payload, retained, now, out)
                 if not route.readers or (document := parse(payload, route.limit)) is ABSENT:
                     return
             for read in route.readers:
@@ -115,7 +115,7 @@ class Router:
             log.exception("a payload could not be handled")
         self._has_failed = True
         failure = Invalid(f"the payload could not be handled: {type(error).__name__}")
-        out.extend((now, tap.channel.id, failure) for tap in (route.taps if route else ()) if tap.paths)
+        out.extend((now, binding.decoder.id, failure) for binding in (route.bindings if route else ()) if binding.paths)
 
     def _sparkplug_routes(self, send: Callable[[str, bytes], None]) -> "SparkplugRoutes":
         from edge_agent.ingest.sparkplug_routes import SparkplugRoutes  # protobuf is loaded only where it is needed
@@ -125,7 +125,7 @@ class Router:
 
     def _match(self, topic: str) -> _Route:
         filters = {topic: None} | {wide: None for wide in self._wildcards if topic_matches_sub(wide, topic)}
-        return _Route([tap for name in filters for tap in self._taps.get(name, ())])
+        return _Route([binding for name in filters for binding in self._bindings.get(name, ())])
 
     def _match_and_remember(self, topic: str) -> _Route:
         if not self._wildcards:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from edge_agent.ingest.payload import Measured
+from edge_agent.ingest.payload import Quantity
 from edge_agent.ingest.sparkplug_schema import Payload
 from edge_agent.readings import Invalid
 
@@ -26,7 +26,7 @@ NODE = ""  # stands for the node itself where a device is named
 EVERY_DEVICE = None
 
 
-class Address(NamedTuple):
+class SparkplugTopic(NamedTuple):
     group: str
     verb: str
     node: str
@@ -34,12 +34,12 @@ class Address(NamedTuple):
 
     @staticmethod
     @lru_cache(maxsize=4096)
-    def of(topic: str) -> "Address | None":
+    def of(topic: str) -> "SparkplugTopic | None":
         levels = topic.split("/")
-        return Address(*[*levels, NODE][1:5]) if len(levels) in (4, 5) else None
+        return SparkplugTopic(*[*levels, NODE][1:5]) if len(levels) in (4, 5) else None
 
 
-class Report(NamedTuple):
+class DeviceReport(NamedTuple):
     """What one message says of a device. `metrics` is None for a death, and holds one value of each metric."""
 
     device: str | None
@@ -75,17 +75,17 @@ class Node:
         request.metrics.add(name="Node Control/Rebirth", timestamp=stamp, datatype=BOOLEAN, boolean_value=True)
         return bytes(request.SerializeToString())
 
-    def read(self, address: Address, payload: bytes) -> list[Report]:
+    def read(self, address: SparkplugTopic, payload: bytes) -> list[DeviceReport]:
         verb, device = address.verb[1:], address.device
         if verb not in ("BIRTH", "DATA", "DEATH") or address.verb[0] != ("D" if device else "N"):
             return []
         if len(payload) > MAX_PAYLOAD_BYTES:
-            return [Report(device, Invalid(f"a Sparkplug payload may be at most {MAX_PAYLOAD_BYTES:,} bytes"))]
+            return [DeviceReport(device, Invalid(f"a Sparkplug payload may be at most {MAX_PAYLOAD_BYTES:,} bytes"))]
         try:
             message = Payload.FromString(payload)
         except DecodeError:
             self.needs_rebirth = True
-            return [Report(device, Invalid("the payload is not Sparkplug B"))]
+            return [DeviceReport(device, Invalid("the payload is not Sparkplug B"))]
         if address.verb == "NDEATH":
             return self._node_death(message)
         if address.verb == "NBIRTH":
@@ -95,12 +95,14 @@ class Node:
         self._count(message)
         if verb == "DEATH":
             self._births.pop(device, None)
-            return [Report(device, None)]
+            return [DeviceReport(device, None)]
         if verb == "BIRTH" and (device in self._births or len(self._births) < MAX_DEVICES):
             self._births[device] = _Birth()
-        return [Report(device, metrics, verb == "BIRTH") for metrics in self._values(device, message, verb == "BIRTH")]
+        return [
+            DeviceReport(device, metrics, verb == "BIRTH") for metrics in self._values(device, message, verb == "BIRTH")
+        ]
 
-    def _node_death(self, message: Any) -> list[Report]:
+    def _node_death(self, message: Any) -> list[DeviceReport]:
         session = _session_of(message)
         ahead = 0 if None in (session, self._session) else (session - self._session) % 256
         if ahead > 1:
@@ -109,7 +111,7 @@ class Node:
         self.needs_rebirth = ahead == 1
         self._births.clear()
         self._session = self._sequence = None
-        return [Report(EVERY_DEVICE, None)]
+        return [DeviceReport(EVERY_DEVICE, None)]
 
     def _count(self, message: Any) -> None:
         """A gap means a lost change, which only a birth brings back."""
@@ -136,7 +138,7 @@ class Node:
             value = _value(metric, birth.datatypes.get(name) or metric.datatype, properties.get("quality"))
             if name in rounds[-1]:
                 rounds.append({})
-            rounds[-1][name] = Measured(value, birth.units[name]) if name in birth.units else value
+            rounds[-1][name] = Quantity(value, birth.units[name]) if name in birth.units else value
         return rounds
 
     def _named(self, metrics: Any, birth: _Birth, is_birth: bool, within: str = "") -> Iterator[tuple[str, Any]]:

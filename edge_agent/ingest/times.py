@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from edge_agent.ingest.table import Table
+from edge_agent.ingest.csv_reader import CsvReader
 
 MICROS = 1_000_000
 DAY = 86_400 * MICROS
@@ -54,7 +54,7 @@ def _split(text: str) -> tuple[str, int | None]:
 class TimeReader:
     """Reads seconds, epoch times, dates or times of day. The first row decides which, and the rest must agree."""
 
-    def __init__(self, table: Table, key: str, sample: list[str]) -> None:
+    def __init__(self, table: CsvReader, key: str, sample: list[str]) -> None:
         self._table = table
         name = _NAME.fullmatch(key)
         self._unit: float | None = UNITS.get(name[1]) if name else None

@@ -7,7 +7,7 @@ from typing import Any
 from edge_agent.config.conversion import CONVERTIBLE_UNITS, unit_converter
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.units import canonical_unit
-from edge_agent.ingest.payload import Measured
+from edge_agent.ingest.payload import Quantity
 from edge_agent.readings import Alive, Invalid
 
 LARGEST = 1e30  # no sensor means more, and the models compute in 32 bits
@@ -83,7 +83,7 @@ class Converter:
 
     def convert(self, raw: Any, unit: Any = None) -> float | Invalid | Alive:
         """`unit` is the one that the message names, if any. Raises UnreadableError."""
-        if type(raw) is Measured:
+        if type(raw) is Quantity:
             raw, unit = raw
         if type(raw) is Invalid:
             return raw

@@ -19,7 +19,7 @@ from edge_agent.readings import Kind
 from edge_agent.training.export import check_parity
 from edge_agent.training.graph import Graph
 from edge_agent.training.labels import FIRE, QUIET, UNSURE, Examples
-from edge_agent.training.learners import Learner, Tally
+from edge_agent.training.learners import Confusion, Learner
 
 Features = NDArray[np.float32]
 
@@ -88,11 +88,15 @@ class CorrectionLearner(Learner):
         path = folder / f"{self.kind}.onnx"
         return write_revision(path, data, self.current, centres, version=version, description=description)
 
-    def tally(self, model: Model, groups: Collection[str]) -> Tally:
+    def tally(self, model: Model, groups: Collection[str]) -> Confusion:
         rows = self._rows_of(groups) & (self._labels != UNSURE)
-        return Tally.of(self._labels[rows] == FIRE, model.p_fire(self._features[rows]) > 0.5) if rows.any() else Tally()
+        return (
+            Confusion.of(self._labels[rows] == FIRE, model.p_fire(self._features[rows]) > 0.5)
+            if rows.any()
+            else Confusion()
+        )
 
-    def objections(self, candidate: Tally, current: Tally) -> list[str]:
+    def objections(self, candidate: Confusion, current: Confusion) -> list[str]:
         return losses(candidate, current)
 
     def _rows_of(self, groups: Collection[str]) -> NDArray[np.bool_]:
@@ -108,7 +112,7 @@ class CorrectionLearner(Learner):
         return centres
 
 
-def losses(candidate: Tally, current: Tally) -> list[str]:
+def losses(candidate: Confusion, current: Confusion) -> list[str]:
     """Not one more mistake of either sort is allowed."""
     if candidate.found < current.found:
         return [f"it finds {candidate.found} of {current.fires} left-out fire rows instead of {current.found}"]

@@ -15,7 +15,7 @@ from edge_agent.inference.bundle import Models
 from edge_agent.inference.model import Model, write_revision
 from edge_agent.readings import Kind
 from edge_agent.training.cameras import head
-from edge_agent.training.learners import Learner, Progress, Tally
+from edge_agent.training.learners import Confusion, Learner, Progress
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.camera import SUSPECT, Camera
 
@@ -24,13 +24,15 @@ PROGRESS_EVERY = 200
 RECALL_SLACK = 0.02
 
 
-class Sighting(NamedTuple):
+class LabelledEmbedding(NamedTuple):
+    """One frame, as the input of a camera model's head."""
+
     group: str
     fire: bool
     embedding: Floats
 
 
-def sightings_in_folder(folder: Path, sensor: Sensor, model: Model, progress: Progress) -> list[Sighting]:
+def embeddings_in_folder(folder: Path, sensor: Sensor, model: Model, progress: Progress) -> list[LabelledEmbedding]:
     pictures, done = head.find_pictures(folder), itertools.count()
 
     def advance() -> None:
@@ -38,10 +40,10 @@ def sightings_in_folder(folder: Path, sensor: Sensor, model: Model, progress: Pr
             progress(f"[{number + 1}/{len(pictures.paths)}] reading the pictures in {folder}")
 
     embeddings = head.embed(model, pictures.paths, sensor, advance)
-    return list(map(Sighting, pictures.groups, pictures.labels.tolist(), embeddings))
+    return list(map(LabelledEmbedding, pictures.groups, pictures.labels.tolist(), embeddings))
 
 
-def sightings_in_recording(case: Case, kind: Kind, models: Models) -> list[Sighting]:
+def embeddings_in_recording(case: Case, kind: Kind, models: Models) -> list[LabelledEmbedding]:
     """A camera may not have the fire in view, so a frame of a fire is used only if the model at least suspects one."""
     current, rng = head.read_head(_onnx_of(models[kind])), np.random.default_rng(0)
     kept: dict[tuple[str, bool], list[Floats]] = {}
@@ -64,23 +66,23 @@ def sightings_in_recording(case: Case, kind: Kind, models: Models) -> list[Sight
 
     for _ in Replay(case.site, models, on_frame=on_frame).run(case.batches):
         pass
-    return [Sighting(case.name, fire, embedding) for (_, fire), some in kept.items() for embedding in some]
+    return [LabelledEmbedding(case.name, fire, embedding) for (_, fire), some in kept.items() for embedding in some]
 
 
 class HeadLearner(Learner):
     """Raises InputError unless each class is in two groups or more, since one must be left out to compare."""
 
-    def __init__(self, kind: Kind, sightings: Sequence[Sighting], current: Model) -> None:
+    def __init__(self, kind: Kind, frames: Sequence[LabelledEmbedding], current: Model) -> None:
         super().__init__(kind, current)
         for name, fire in head.LABELS.items():
-            if (count := len({sighting.group for sighting in sightings if sighting.fire == fire})) < 2:
+            if (count := len({frame.group for frame in frames if frame.fire == fire})) < 2:
                 raise InputError(
                     f"the {kind} head needs examples of {name} from at least 2 pictures, subfolders or recordings, "
                     f"and has them from {count}: add some to a folder named {name}"
                 )
-        self._groups = np.array([sighting.group for sighting in sightings])
-        self._labels = np.array([sighting.fire for sighting in sightings])
-        self._embeddings = np.array([sighting.embedding for sighting in sightings])
+        self._groups = np.array([frame.group for frame in frames])
+        self._labels = np.array([frame.fire for frame in frames])
+        self._embeddings = np.array([frame.embedding for frame in frames])
 
     @property
     def groups(self) -> dict[str, float]:
@@ -94,11 +96,11 @@ class HeadLearner(Learner):
         path = folder / f"{self.kind}.onnx"
         return write_revision(path, refitted, self.current, version=version, performance=performance)
 
-    def tally(self, model: Model, groups: Collection[str]) -> Tally:
+    def tally(self, model: Model, groups: Collection[str]) -> Confusion:
         used = np.isin(self._groups, list(groups))
-        return Tally.of(self._labels[used], head.read_head(_onnx_of(model)).p_fire(self._embeddings[used]) > 0.5)
+        return Confusion.of(self._labels[used], head.read_head(_onnx_of(model)).p_fire(self._embeddings[used]) > 0.5)
 
-    def objections(self, candidate: Tally, current: Tally) -> list[str]:
+    def objections(self, candidate: Confusion, current: Confusion) -> list[str]:
         if candidate.found < current.found - RECALL_SLACK * current.fires:
             return [f"it finds {candidate.found} of {current.fires} left-out fire pictures instead of {current.found}"]
         if (candidate.balanced_accuracy or 0) < (current.balanced_accuracy or 0) - RECALL_SLACK / 2:

@@ -14,7 +14,7 @@ from edge_agent.inference.model import Model
 from edge_agent.readings import Kind
 from edge_agent.training import scalar
 from edge_agent.training.labels import FIRE, Examples, examples_from
-from edge_agent.training.scalar import Rows
+from edge_agent.training.scalar import TrainingRows
 
 Progress = Callable[[str], None]
 
@@ -23,7 +23,7 @@ SITE_SHARE = 1.0  # the most rows that come from the site, for each simulated ro
 SITE_DRAWS = 8  # how often a small site's recordings are drawn from
 
 
-class Tally(NamedTuple):
+class Confusion(NamedTuple):
     """Single rows or pictures, judged at p > 0.5."""
 
     fires: int = 0
@@ -32,11 +32,11 @@ class Tally(NamedTuple):
     mistaken: int = 0
 
     @classmethod
-    def of(cls, labels: NDArray[np.bool_], guesses: NDArray[np.bool_]) -> "Tally":
+    def of(cls, labels: NDArray[np.bool_], guesses: NDArray[np.bool_]) -> "Confusion":
         return cls(*(int(rows.sum()) for rows in (labels, labels & guesses, ~labels, ~labels & guesses)))
 
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally(*(a + b for a, b in zip(self, other, strict=True)))
+    def plus(self, other: "Confusion") -> "Confusion":
+        return Confusion(*(a + b for a, b in zip(self, other, strict=True)))
 
     @property
     def recall(self) -> float | None:
@@ -67,9 +67,9 @@ class Learner(ABC):
         """Fit, check the ONNX export against the fitted model, and write it into the folder."""
 
     @abstractmethod
-    def tally(self, model: Model, groups: Collection[str]) -> Tally: ...
+    def tally(self, model: Model, groups: Collection[str]) -> Confusion: ...
 
-    def objections(self, candidate: Tally, current: Tally) -> list[str]:
+    def objections(self, candidate: Confusion, current: Confusion) -> list[str]:
         """Reasons against the candidate from left-out examples alone."""
         return []
 
@@ -103,22 +103,22 @@ class ScalarLearner(Learner):
         performance = self.current.manifest.performance if performance is None else performance
         return scalar.write(self.kind, _joined(parts), folder, version, performance)
 
-    def tally(self, model: Model, groups: Collection[str]) -> Tally:
+    def tally(self, model: Model, groups: Collection[str]) -> Confusion:
         examples = [example for example in self._examples if example.group in groups and len(example.labels)]
         if not examples:
-            return Tally()
+            return Confusion()
         rows = scalar.sample(examples, self.kind)
-        return Tally.of(rows.labels == FIRE, model.p_fire(rows.features) > 0.5)
+        return Confusion.of(rows.labels == FIRE, model.p_fire(rows.features) > 0.5)
 
     @cached_property
-    def _known(self) -> Rows:
+    def _known(self) -> TrainingRows:
         """The data that the current model came from is not at hand, so it is asked about varied simulated rows."""
         rng = np.random.default_rng(0)
         simulated = scalar.sample(scalar.simulated_examples(), self.kind)
         varied = np.tile(simulated.features, (REHEARSALS, 1))
         varied *= rng.lognormal(0, 0.3, (len(varied), 1)).astype(np.float32)
         answers = (rng.random(len(varied)) < self.current.p_fire(varied)).astype(np.int8)
-        return _joined([simulated, Rows(varied, answers, np.tile(simulated.groups, REHEARSALS))])
+        return _joined([simulated, TrainingRows(varied, answers, np.tile(simulated.groups, REHEARSALS))])
 
 
 def _without_faults(example: Examples) -> Examples:
@@ -127,5 +127,5 @@ def _without_faults(example: Examples) -> Examples:
     return Examples(example.kind, example.group, example.features[kept], example.labels[kept])
 
 
-def _joined(parts: Sequence[Rows]) -> Rows:
-    return Rows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+def _joined(parts: Sequence[TrainingRows]) -> TrainingRows:
+    return TrainingRows(*(np.concatenate(column) for column in zip(*parts, strict=True)))

@@ -19,8 +19,8 @@ from edge_agent.inference.bundle import SHIPPED, load_model, model_path
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS, Kind
 from edge_agent.training.correction import CorrectionLearner
-from edge_agent.training.head_learner import HeadLearner, Sighting, sightings_in_folder, sightings_in_recording
-from edge_agent.training.learners import Learner, Progress, ScalarLearner, Tally, examples_of
+from edge_agent.training.head_learner import HeadLearner, embeddings_in_folder, embeddings_in_recording
+from edge_agent.training.learners import Confusion, Learner, Progress, ScalarLearner, examples_of
 from edge_agent.training.scalar import simulated_examples
 
 FOLDS = 5
@@ -32,7 +32,7 @@ def _silent(line: str) -> None:
     pass
 
 
-class Pictures(NamedTuple):
+class PictureFolders(NamedTuple):
     """Folders with the subfolders fire and no_fire, and the camera that they are read as."""
 
     folders: Sequence[Path]
@@ -47,7 +47,7 @@ def gather(
     cases: Sequence[Case],
     kinds: Collection[Kind] | None = None,
     current: Sequence[Path] = (),
-    pictures: Pictures | None = None,
+    pictures: PictureFolders | None = None,
     progress: Progress = _silent,
     correct: bool = False,
 ) -> list[Learner]:
@@ -71,14 +71,15 @@ def gather(
         if kind not in wanted or not (filmed or own):
             continue
         model = current_model(kind, current)
-        sightings: list[Sighting] = []
+        frames = []
         for case in filmed:
             progress(f"reading the {kind} frames of {case.name}")
-            sightings += sightings_in_recording(case, kind, models_for(case, current, {kind: model}))
+            frames += embeddings_in_recording(case, kind, models_for(case, current, {kind: model}))
         if own:
-            sightings += [s for folder in own.folders for s in sightings_in_folder(folder, own.camera, model, progress)]
+            for folder in own.folders:
+                frames += embeddings_in_folder(folder, own.camera, model, progress)
         try:
-            learners.append(HeadLearner(kind, sightings, model))
+            learners.append(HeadLearner(kind, frames, model))
         except InputError as error:
             if kinds or not learners:
                 raise
@@ -105,12 +106,12 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Retrained:
+class RetrainResult:
     versions: dict[Kind, int]
     accepted: list[Kind] = field(default_factory=list)
     written: list[Kind] = field(default_factory=list)
     refused: dict[Kind, list[str]] = field(default_factory=dict)
-    tallies: dict[Kind, tuple[Tally, Tally]] = field(default_factory=dict)  # left out: (candidate, current)
+    tallies: dict[Kind, tuple[Confusion, Confusion]] = field(default_factory=dict)  # left out: (candidate, current)
     checks: dict[str, Check] = field(default_factory=dict)  # with the accepted kinds, or with all if none is
 
     def as_json(self) -> dict[str, Any]:
@@ -145,7 +146,7 @@ def left_out_groups(learners: Sequence[Learner], folds: int) -> list[frozenset[s
     return [frozenset(names[number] for number in test) for _, test in pairs]
 
 
-class _Judge:
+class _Comparison:
     def __init__(
         self, cases: Sequence[Case], current: Sequence[Path], folds: Sequence[Fold], final: Mapping[str, Model]
     ) -> None:
@@ -185,23 +186,23 @@ def retrain(
     folds: int = FOLDS,
     force: bool = False,
     progress: Progress = _silent,
-) -> Retrained:
+) -> RetrainResult:
     """Without `out` nothing is written. `force` writes refused models too. Raises InputError and RunError."""
     check_destination(out)
-    result = Retrained({one.kind: version or one.current.manifest.version + 1 for one in learners})
+    result = RetrainResult({one.kind: version or one.current.manifest.version + 1 for one in learners})
     with tempfile.TemporaryDirectory(prefix="edge-agent-train-") as scratch:
         fitted = _fit_folds(learners, left_out_groups(learners, folds), Path(scratch), result, progress)
         final: dict[str, Model] = {}
         for learner in learners:
             kind = learner.kind
-            candidate, before = result.tallies.get(kind, (Tally(), Tally()))
+            candidate, before = result.tallies.get(kind, (Confusion(), Confusion()))
             accuracy = candidate.balanced_accuracy
             final[kind] = learner.fit(Path(scratch), result.versions[kind], performance=accuracy and round(accuracy, 3))
             progress(f"fitted {kind} on everything; its ONNX export gives the same probabilities")
             if reasons := learner.objections(candidate, before):
                 result.refused[kind] = reasons
         progress("comparing with the current models")
-        _choose(_Judge(cases, current, fitted, final), result, progress)
+        _choose(_Comparison(cases, current, fitted, final), result, progress)
         if out and (kinds := list(result.versions) if force else result.accepted):
             _write_bundle(out, {kind: Path(final[kind].name) for kind in kinds}, current)
             result.written = kinds
@@ -215,7 +216,7 @@ def retrain_on(
     current: Sequence[Path] = (),
     version: int | None = None,
     progress: Progress = _silent,
-) -> Retrained:
+) -> RetrainResult:
     """`gather`, then `retrain`."""
     return retrain(gather(cases, kinds, current, None, progress), cases, out, current, version, progress=progress)
 
@@ -229,7 +230,7 @@ def _fit_folds(
     learners: Sequence[Learner],
     held_out: Sequence[frozenset[str]],
     scratch: Path,
-    result: Retrained,
+    result: RetrainResult,
     progress: Progress,
 ) -> list[Fold]:
     folds = []
@@ -239,26 +240,26 @@ def _fit_folds(
         for learner in learners:
             kind = learner.kind
             model = fold.models[kind] = learner.fit(scratch / str(number), result.versions[kind], left_out)
-            new, old = result.tallies.get(kind, (Tally(), Tally()))
+            new, old = result.tallies.get(kind, (Confusion(), Confusion()))
             new, old = new.plus(learner.tally(model, left_out)), old.plus(learner.tally(learner.current, left_out))
             result.tallies[kind] = new, old
         folds.append(fold)
     return folds
 
 
-def _choose(judge: _Judge, result: Retrained, progress: Progress) -> None:
+def _choose(comparison: _Comparison, result: RetrainResult, progress: Progress) -> None:
     """All the kinds together if they pass, else as many as pass when added one by one."""
-    hopeful = [kind for kind in result.versions if kind not in result.refused]
-    if not judge.objections(hopeful):
-        result.accepted = hopeful
+    candidates = [kind for kind in result.versions if kind not in result.refused]
+    if not comparison.objections(candidates):
+        result.accepted = candidates
     else:
-        for kind in hopeful:
+        for kind in candidates:
             progress(f"comparing with the new {kind} model")
-            if reasons := judge.objections([*result.accepted, kind]):
+            if reasons := comparison.objections([*result.accepted, kind]):
                 result.refused[kind] = reasons
             else:
                 result.accepted.append(kind)
-    result.checks = judge.checks(result.accepted or list(result.versions))
+    result.checks = comparison.checks(result.accepted or list(result.versions))
 
 
 def _write_bundle(out: Path, new: Mapping[Kind, Path], current: Sequence[Path]) -> None:

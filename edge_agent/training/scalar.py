@@ -59,13 +59,13 @@ RECIPES: dict[Kind, Recipe] = {
 }
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     features: NDArray[np.float32]
     labels: NDArray[np.int8]
     groups: NDArray[np.int64]
 
-    def take(self, rows: NDArray[np.intp]) -> "Rows":
-        return Rows(self.features[rows], self.labels[rows], self.groups[rows])
+    def take(self, rows: NDArray[np.intp]) -> "TrainingRows":
+        return TrainingRows(self.features[rows], self.labels[rows], self.groups[rows])
 
 
 @cache
@@ -81,7 +81,7 @@ def simulated_examples(seed: int = 0) -> list[Examples]:
     return examples
 
 
-def sample(examples: Sequence[Examples], kind: Kind, seed: int = 0) -> Rows:
+def sample(examples: Sequence[Examples], kind: Kind, seed: int = 0) -> TrainingRows:
     """The rows to fit on: a few from each recording, label and band of level."""
     rng = np.random.default_rng(seed)
     parts = []
@@ -91,14 +91,14 @@ def sample(examples: Sequence[Examples], kind: Kind, seed: int = 0) -> Rows:
             for band in range(len(BANDS) + 1):
                 rows = rng.permutation(np.flatnonzero((example.labels == label) & (bands == band)))[:ROWS_PER_BAND]
                 parts.append((example.features[rows], example.labels[rows], np.full(len(rows), number)))
-    return Rows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    return TrainingRows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def fit(kind: Kind, rows: Rows, seed: int = 0) -> Any:
+def fit(kind: Kind, rows: TrainingRows, seed: int = 0) -> Any:
     return RECIPES[kind].make(seed).fit(rows.features, rows.labels)
 
 
-def left_out_accuracy(kind: Kind, rows: Rows, seed: int = 0) -> float:
+def left_out_accuracy(kind: Kind, rows: TrainingRows, seed: int = 0) -> float:
     """Balanced accuracy, with whole recordings left out in turn."""
     guesses = np.empty_like(rows.labels)
     for train, test in splits(rows.labels, rows.groups, seed, FOLDS, stratify=False):
@@ -112,7 +112,7 @@ def train(kind: Kind, examples: Sequence[Examples], bundle: Path, version: int =
     return write(kind, rows, bundle, version, left_out_accuracy(kind, rows, seed), seed)
 
 
-def write(kind: Kind, rows: Rows, bundle: Path, version: int, performance: float, seed: int = 0) -> Model:
+def write(kind: Kind, rows: TrainingRows, bundle: Path, version: int, performance: float, seed: int = 0) -> Model:
     return write_model(
         bundle / f"{kind}.onnx",
         export(fit(kind, rows, seed), rows.features),

@@ -26,16 +26,16 @@ ROOM_C = 25.0
 STEPS_TO_ALARM = 96  # steps of a thermal channel from room temperature to alarm_at
 
 
-class Answer(NamedTuple):
+class ModelOutput(NamedTuple):
     p_fire: float  # NaN if the model rejects the frame as unlike anything that it knows
     embedding: Floats  # the input of the model's linear head
     heat: Floats  # a coarse map of where the evidence lies, as logits
 
 
-def ask(model: Model, pixels: Pixels) -> Answer:
+def ask(model: Model, pixels: Pixels) -> ModelOutput:
     probabilities, embedding, heat = model.run(pixels[None], [model.manifest.output, "embedding", "heat"])
     classes = dict(zip(model.manifest.classes, probabilities[0].tolist(), strict=True))
-    return Answer(math.nan if classes.get("reject", 0) > 0.5 else classes["fire"], embedding[0], heat[0])
+    return ModelOutput(math.nan if classes.get("reject", 0) > 0.5 else classes["fire"], embedding[0], heat[0])
 
 
 def frame_input(frame: Frame, sensor: Sensor, shape: Sequence[int]) -> Pixels:

@@ -30,7 +30,7 @@ MAX_LOOKS = 8
 
 
 @dataclass(frozen=True)
-class _Look:
+class _Appearance:
     """A piece of scenery under one lighting."""
 
     region: Region
@@ -41,7 +41,7 @@ class _Look:
 class Scene:
     def __init__(self, shape: tuple[int, ...], learn_after: float) -> None:
         self.shape, self._learn_after = shape, learn_after
-        self._looks: list[_Look] = []
+        self._looks: list[_Appearance] = []
         self._anchor: Blocks | None = None
         self._anchor_light = np.ones(shape[1:], np.float32)
         self._moves = np.zeros(shape[1:], np.float32)
@@ -70,7 +70,7 @@ class Scene:
         suspected = _grown(heat >= min(float(heat.max()) - 1.5, 0), 1)
         region = pool(np.maximum, suspected.astype(np.float32), self.shape[1:]) > 0
         if (self._unmoved & (self._still_s >= self._needs_s))[region].all() and (region & ~self.hidden(blocks)).any():
-            self._looks = [*self._looks, _Look(region, blocks, _light(blocks))][-MAX_LOOKS:]
+            self._looks = [*self._looks, _Appearance(region, blocks, _light(blocks))][-MAX_LOOKS:]
 
     def hidden(self, blocks: Blocks) -> Region:
         """The blocks that are scenery in this frame."""
@@ -102,7 +102,7 @@ class Scene:
             region = np.unpackbits(_bytes(look["region"]), count=self._moves.size).reshape(self.shape[1:]) > 0
             blocks = np.zeros(self.shape, np.int16)
             blocks[:, region] = _bytes(look["blocks"]).reshape(self.shape[0], -1)
-            restored.append(_Look(region, blocks, max(float(look["light"]), 1)))
+            restored.append(_Appearance(region, blocks, max(float(look["light"]), 1)))
         self._looks = restored
 
 

@@ -9,14 +9,14 @@ from sklearn.utils.estimator_checks import check_estimator
 from support.tables import answer, run, simulated_table, write_table
 
 from edge_agent.analysis import advice
-from edge_agent.analysis.configurations import Fits, FusionClassifier
+from edge_agent.analysis.configurations import EnsembleFitter, FusionClassifier
 from edge_agent.analysis.cross_validation import Effort, compare, holm, measure
 from edge_agent.analysis.extractors import facial_features, gas_features, inertial_features
-from edge_agent.analysis.meta import build, measurements, sets, shipped
+from edge_agent.analysis.meta import build, measurements, prediction, sets
 from edge_agent.analysis.methods import METHODS
 from edge_agent.analysis.reader import read_table
 from edge_agent.analysis.signature import NAMES, signature
-from edge_agent.analysis.table import Table, columns_by_sensor
+from edge_agent.analysis.table import FeatureTable, columns_by_sensor
 from edge_agent.analysis.to_onnx import ensemble_to_onnx
 from edge_agent.inference.model import open_session
 
@@ -54,7 +54,7 @@ def test_every_configuration_learns_and_exports(classes):
     table = simulated_table(400, classes, a=(2.5, 3), b=(2.5, 3), c=(1, 3))
     table.values[::11, 0] = np.nan
     train, test = table.rows(np.arange(200)), table.rows(np.arange(200, 400))
-    fits = Fits(train.values, train.labels, classes, None, columns_by_sensor(table.sensor_of, 9), 6, 2, 0)
+    fits = EnsembleFitter(train.values, train.labels, classes, None, columns_by_sensor(table.sensor_of, 9), 6, 2, 0)
     for method in METHODS:
         session = open_session(ensemble_to_onnx(fits.ensemble(method), table.values))
         guesses = session.run(None, {"features": test.values.astype(np.float32)})[0].argmax(axis=1)
@@ -64,7 +64,7 @@ def test_every_configuration_learns_and_exports(classes):
 def test_no_method_scores_above_chance_when_only_the_group_gives_the_label_away():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(80), 4)
-    table = Table.of(rng.normal(size=(80, 3))[groups], ["a.x", "a.y", "b.x"], groups % 2, groups)
+    table = FeatureTable.of(rng.normal(size=(80, 3))[groups], ["a.x", "a.y", "b.x"], groups % 2, groups)
     assert measure(table, QUICK).mean(axis=0).max() < 0.68
     assert measure(replace(table, groups=None), QUICK)[:, 0].mean() > 0.85
 
@@ -143,7 +143,7 @@ def test_a_prediction_becomes_the_advice_only_if_it_held_for_sources_left_out(tm
         row["signature"] = signature(simulated_table(seed=number, a=(apart, 4))).tolist()
         rows.append(row | {"accuracy": [0.9 if method == best else 0.8 for method in METHODS]})
     build.write_meta(rows, tmp_path)
-    monkeypatch.setattr(shipped.predict_method, "__defaults__", (tmp_path,))
+    monkeypatch.setattr(prediction.predict_method, "__defaults__", (tmp_path,))
     found = advice.predicted_advice(simulated_table(seed=1, a=(4, 4)))
     assert (found.best, found.details["recommend_measuring"]) == (
         ("voting", False) if learnable else ("aggregation", True)
@@ -160,7 +160,7 @@ def test_a_stopped_build_measures_only_what_is_missing(tmp_path):
 
 
 def test_the_shipped_meta_data_is_of_todays_sets_and_signature(shared_data):
-    meta = json.loads((shipped.FOLDER / shipped.META_DATA).read_text())
+    meta = json.loads((prediction.FOLDER / prediction.META_DATA).read_text())
     sources = [row["source"] for row in meta["sets"]]
     assert [sources.count(source) for source in build.PAPER_SOURCES] == [36, 17, 40]
     assert meta["methods"] == list(METHODS)
@@ -168,6 +168,6 @@ def test_the_shipped_meta_data_is_of_todays_sets_and_signature(shared_data):
         next(sets.gas_sets(read_table(shared_data / "tables/gas-month36.csv.gz"))),
         next(sets.facial_sets(shared_data / "tables/facial-expressions.npz")),
     ):
-        found = shipped.predict_method(derived.table.usable())
+        found = prediction.predict_method(derived.table.usable())
         assert (found.nearest, found.familiar) == (derived.name, True)
         assert found.distance < 0.05

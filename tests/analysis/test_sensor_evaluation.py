@@ -10,18 +10,18 @@ from support.tables import answer, ask_oracle, run, simulated_table, write_table
 from edge_agent.analysis.glvq import GLVQ, _Cost
 from edge_agent.analysis.noise import NOISES, with_noise
 from edge_agent.analysis.rejection import THETAS, RejectCurve
-from edge_agent.analysis.sensors import CLEAN, Settings, evaluate_sensors
-from edge_agent.analysis.table import Table
+from edge_agent.analysis.sensors import CLEAN, GlvqSettings, evaluate_sensors
+from edge_agent.analysis.table import FeatureTable
 from edge_agent.analysis.to_onnx import glvq_to_onnx
 from edge_agent.config.sensor import Factors
 from edge_agent.inference.model import open_session
 
-QUICK = Settings(repeats=1)
+QUICK = GlvqSettings(repeats=1)
 
 
 def xor(rows=300):
     values = np.random.default_rng(0).normal(size=(rows, 3))
-    return Table.of(values, ["a.x", "b.x", "noise.x"], (values[:, 0] > 0) ^ (values[:, 1] > 0))
+    return FeatureTable.of(values, ["a.x", "b.x", "noise.x"], (values[:, 0] > 0) ^ (values[:, 1] > 0))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -72,7 +72,7 @@ def test_shares_depend_neither_on_units_nor_on_repeating_features():
     rescaled = replace(table, values=table.values * [1e-9, 1e-9, 1e200, -50, 1, 1] + [0, 0, 0, 273, 1e4, 0])
     columns = [0, 1, *[2, 3] * 10, 4, 5]
     names = [f"{table.sensor_of[column]}.f{number}" for number, column in enumerate(columns)]
-    for changed in rescaled, Table.of(table.values[:, columns], names, table.labels):
+    for changed in rescaled, FeatureTable.of(table.values[:, columns], names, table.labels):
         assert evaluate_sensors(changed, QUICK).contribution == pytest.approx(expected, abs=0.01)
 
 
@@ -90,7 +90,9 @@ def test_sensors_that_tell_only_together_are_both_kept():
 
 def test_only_one_of_two_twins_is_removable():
     table = simulated_table(a=(3, 2))
-    found = evaluate_sensors(Table.of(np.tile(table.values, 2), ["a.x", "a.y", "b.x", "b.y"], table.labels), QUICK)
+    found = evaluate_sensors(
+        FeatureTable.of(np.tile(table.values, 2), ["a.x", "a.y", "b.x", "b.y"], table.labels), QUICK
+    )
     assert found.contribution["a"] == pytest.approx(0.5, abs=0.01)
     assert len(found.removable) == 1
 

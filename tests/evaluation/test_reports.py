@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 
 from edge_agent.errors import InputError
-from edge_agent.evaluation.reports import Report
+from edge_agent.evaluation.html import Report
 
 NAME = "<script>a & $b$</script>"
 

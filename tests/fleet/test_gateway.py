@@ -158,5 +158,5 @@ def test_pictures_leave_the_site_only_if_it_opts_in(tmp_path, share_pictures):
 
     # With another trunk, the hub can only learn from pictures.
     base = load_models(site)["rgb"]
-    assert len(training_data.sightings_in(update, window, base, [window.model])) == 3
-    assert len(training_data.sightings_in(update, window, base, [])) == 3 * share_pictures
+    assert len(training_data.embeddings_in(update, window, base, [window.model])) == 3
+    assert len(training_data.embeddings_in(update, window, base, [])) == 3 * share_pictures

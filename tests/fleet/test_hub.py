@@ -26,9 +26,9 @@ from edge_agent.errors import InputError
 from edge_agent.fleet.hub_client import HubClient
 from edge_agent.fleet.updates import MAX_UPDATE_BYTES
 from edge_agent.hub import intake, registry, rollout
+from edge_agent.hub.api import Api
 from edge_agent.hub.database import Database, holders, metadata, updates
-from edge_agent.hub.flow import RateLimit
-from edge_agent.hub.server import Api
+from edge_agent.hub.rate_limit import RateLimit
 
 _ids = itertools.count()
 

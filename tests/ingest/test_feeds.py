@@ -16,9 +16,9 @@ from support.rtsp import FPS, RtspCamera, encode, plain_video
 
 from edge_agent.daemon.camera_feeds import camera_sources
 from edge_agent.errors import InputError
-from edge_agent.ingest.streams import snapshot
+from edge_agent.ingest.streams import http_snapshots
 from edge_agent.ingest.streams.feed import follow
-from edge_agent.ingest.streams.rtsp import Sampler
+from edge_agent.ingest.streams.rtsp import FrameSampler
 
 PASSWORD = "p@ss/w:rd"
 LOGIN = {"username": "admin", "password": PASSWORD}
@@ -107,7 +107,7 @@ class CountingDecoder:
 @pytest.mark.parametrize(("keyframe_every", "b_frames", "most_decoded"), [(25, 0, 8), (25, 2, 30), (200, 0, 200)])
 def test_frames_are_fresh_and_on_time_and_key_frames_spare_the_decoding(keyframe_every, b_frames, most_decoded):
     packets = encode([Image.new("RGB", (32, 32), (n, n, n)) for n in range(200)], keyframe_every, b_frames)
-    sampler = Sampler(decoder := CountingDecoder(), period=1)
+    sampler = FrameSampler(decoder := CountingDecoder(), period=1)
     taken = {n: frame for n, packet in enumerate(packets) if (frame := sampler.take(packet, n / FPS))}
     assert 7 <= len(taken) <= 8
     assert all(abs(frame.to_image().getpixel((0, 0))[0] - n) < 8 for n, frame in taken.items())
@@ -153,7 +153,7 @@ async def test_an_mjpeg_stream_behind_a_basic_login_gives_one_picture_at_a_time(
     [({"body": b"x" * 2000}, "over the limit"), ({"status": 302, "headers": {"Location": "/other"}}, "redirects")],
 )
 async def test_an_endless_picture_or_a_redirect_makes_the_camera_offline(answer, cause, monkeypatch, caplog):
-    monkeypatch.setattr(snapshot, "MAX_SNAPSHOT_BYTES", 1000)
+    monkeypatch.setattr(http_snapshots, "MAX_SNAPSHOT_BYTES", 1000)
 
     async def camera(request):
         return web.Response(**answer)

@@ -11,9 +11,9 @@ from support.listening import site_of
 from edge_agent.errors import InputError
 from edge_agent.ingest import recording
 from edge_agent.ingest.columns import FLAGS
+from edge_agent.ingest.csv_reader import open_table
 from edge_agent.ingest.labelled import find_labelled, load_labelled
 from edge_agent.ingest.recording import Recording, RecordingWriter
-from edge_agent.ingest.table import open_table
 from edge_agent.readings import Alive, Cached, Flag, FrameScore, Invalid, Supply
 
 SITE = site_of(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from edge_agent.analysis.table import Table
+from edge_agent.analysis.table import FeatureTable
 from edge_agent.cli.main import cli
 
 ORACLES = Path(__file__).parents[2] / ".tools/oracles/bin/python"
@@ -23,7 +23,7 @@ def simulated_table(rows=240, classes=2, seed=0, groups=None, **sensors):
         for apart, width in sensors.values()
     ]
     columns = [f"{name}.f{number}" for name, (_, width) in sensors.items() for number in range(width)]
-    return Table.of(np.hstack(blocks), columns, labels, groups and np.arange(rows) * groups // rows)
+    return FeatureTable.of(np.hstack(blocks), columns, labels, groups and np.arange(rows) * groups // rows)
 
 
 def write_table(path, table):

@@ -14,7 +14,7 @@ from edge_agent.evaluation.simulation.plant import simulate
 from edge_agent.inference.bundle import SHIPPED, load_models
 from edge_agent.ingest.recording import RecordingWriter
 from edge_agent.training import scalar, shipped
-from edge_agent.training.head_learner import sightings_in_recording
+from edge_agent.training.head_learner import embeddings_in_recording
 from edge_agent.training.labels import QUIET, Examples
 from edge_agent.training.learners import ScalarLearner
 from edge_agent.training.retrain import current_model, gather, left_out_groups, retrain
@@ -134,7 +134,7 @@ def test_a_frame_of_a_fire_that_is_out_of_view_is_not_labelled_fire(tmp_path):
         for number, size in enumerate([0, 0, 0.6, 0.8]):
             writer.write_frame(60 * number, "cam", rgb_frame(size, number))
     (case,) = load_cases([tmp_path])
-    assert [sighting.fire for sighting in sightings_in_recording(case, "rgb", models_for(case))] == [False, True, True]
+    assert [frame.fire for frame in embeddings_in_recording(case, "rgb", models_for(case))] == [False, True, True]
 
 
 def test_the_shipped_recipe_never_fits_on_the_measured_recording_or_on_other_sets(tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from edge_agent.analysis.jobs import run_all, workers
 from edge_agent.analysis.meta.build import derived_sets, meta_row, write_meta
-from edge_agent.analysis.meta.shipped import FOLDER
+from edge_agent.analysis.meta.prediction import FOLDER
+from edge_agent.analysis.parallel import run_all, workers
 
 FOLDER_PATH = click.Path(file_okay=False, path_type=Path)
 

@@ -18,7 +18,7 @@ from edge_agent.analysis import signature
 from edge_agent.analysis.cross_validation import compare
 from edge_agent.analysis.meta import sets
 from edge_agent.analysis.meta.measurements import EFFORT, scores_of
-from edge_agent.analysis.meta.shipped import FORMAT, META_DATA, META_MODEL, distances_between
+from edge_agent.analysis.meta.prediction import FORMAT, META_DATA, META_MODEL, distances_between
 from edge_agent.analysis.methods import BASELINE, METHODS, PAPER_METHODS
 from edge_agent.analysis.reader import read_table
 from edge_agent.analysis.recordings import Recordings

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_agent.analysis.extractors import INERTIAL_FEATURES, facial_features, inertial_features
-from edge_agent.analysis.table import Table
+from edge_agent.analysis.table import FeatureTable
 
 GAS_PAIRS = (
     *((first, first + 1) for first in range(1, 16, 2)),
@@ -39,27 +39,27 @@ FACIAL_BLOCKS = 9
 class DerivedSet(NamedTuple):
     source: str
     name: str
-    table: Table
+    table: FeatureTable
 
 
 def gas_name(pair: tuple[int, int]) -> str:
     return f"S{pair[0]}S{pair[1]}gas"
 
 
-def gas_sets(table: Table) -> Iterator[DerivedSet]:
+def gas_sets(table: FeatureTable) -> Iterator[DerivedSet]:
     for pair in GAS_PAIRS:
         yield DerivedSet("gas", gas_name(pair), table.only([f"s{number}" for number in pair]))
 
 
-def sports_table(path: Path) -> Table:
+def sports_table(path: Path) -> FeatureTable:
     """All ten sensors, grouped by subject."""
     with np.load(path) as data:
         features = inertial_features(data["windows"].swapaxes(1, 2))
         columns = [f"{sensor}.{feature}" for sensor in data["sensors"] for feature in INERTIAL_FEATURES]
-        return Table.of(features.reshape(len(features), -1), columns, data["activity"], data["subject"])
+        return FeatureTable.of(features.reshape(len(features), -1), columns, data["activity"], data["subject"])
 
 
-def sports_sets(table: Table) -> Iterator[DerivedSet]:
+def sports_sets(table: FeatureTable) -> Iterator[DerivedSet]:
     for first, second in re.findall(r"(\w\w)(\w\w)", SPORTS_PAIRS):
         yield DerivedSet("daily-sports", f"DSA{first}Acc{second}Gy", table.only([f"{first}Acc", f"{second}Gy"]))
 
@@ -76,5 +76,5 @@ def facial_sets(path: Path) -> Iterator[DerivedSet]:
         for number, points in enumerate(FACIAL_GROUPS, 1):
             views = facial_features(frames[:, points], window)
             columns = [f"{name}.f{column}" for name, view in views.items() for column in range(view.shape[1])]
-            table = Table.of(np.hstack(list(views.values())), columns, labels, block)
+            table = FeatureTable.of(np.hstack(list(views.values())), columns, labels, block)
             yield DerivedSet("facial", f"{expression}V{number}", table.rows(kept))

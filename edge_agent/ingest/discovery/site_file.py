@@ -10,7 +10,7 @@ import tomli_w
 
 from edge_agent.ingest.discovery.announced import home_assistant_entities, zigbee_devices
 from edge_agent.ingest.discovery.candidate import Candidate
-from edge_agent.ingest.discovery.measure import complete
+from edge_agent.ingest.discovery.estimate import complete
 from edge_agent.ingest.discovery.survey import MAX_BYTES, MAX_TOPICS, Survey
 from edge_agent.ingest.discovery.traffic import from_traffic
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from edge_agent.config.source import MAX_TOPIC_LENGTH, SPARKPLUG_PREFIX
 from edge_agent.ingest.router import Message
-from edge_agent.ingest.sparkplug import Address, Node
+from edge_agent.ingest.sparkplug import Node, SparkplugTopic
 
 MAX_TOPICS = 50_000
 MAX_BYTES = 256 << 20
@@ -19,7 +19,7 @@ OWN_PREFIX = "edge-agent/"
 
 
 @dataclass
-class Heard:
+class TopicHistory:
     """The latest messages of one topic, or values of one Sparkplug metric."""
 
     samples: deque[Any] = field(default_factory=lambda: deque(maxlen=SAMPLES))
@@ -35,8 +35,8 @@ class Survey:
     """`send` carries Sparkplug rebirth requests, without which a running node's metrics have no names."""
 
     def __init__(self, send: Callable[[str, bytes], None]) -> None:
-        self.topics: dict[str, Heard] = {}
-        self.metrics: dict[tuple[str, str], Heard] = {}  # by data topic and name
+        self.topics: dict[str, TopicHistory] = {}
+        self.metrics: dict[tuple[str, str], TopicHistory] = {}  # by data topic and name
         self.nodes: dict[tuple[str, str], Node] = {}
         self.is_full = False
         self._send = send
@@ -57,7 +57,7 @@ class Survey:
                 self._send(node.command_topic, request)
 
     def _keep(self, topic: str, payload: bytes, retained: bool, now: float) -> None:
-        heard = self.topics.get(topic) or Heard()
+        heard = self.topics.get(topic) or TopicHistory()
         while heard.samples and (len(heard.samples) == SAMPLES or len(payload) > LARGE_BYTES):
             self._bytes -= len(heard.samples.popleft())
         if self._bytes + len(payload) > MAX_BYTES or (topic not in self.topics and len(self.topics) >= MAX_TOPICS):
@@ -70,7 +70,7 @@ class Survey:
         self.topics[topic] = heard
 
     def _hear_sparkplug(self, topic: str, payload: bytes, now: float) -> None:
-        address = Address.of(topic)
+        address = SparkplugTopic.of(topic)
         if address is None or not address.verb.endswith(("BIRTH", "DATA", "DEATH")) or len(self.nodes) > MAX_TOPICS:
             return
         node = self.nodes.setdefault((address.group, address.node), Node(address.group, address.node))
@@ -81,4 +81,4 @@ class Survey:
                 if len(self.metrics) >= MAX_METRICS and (data_topic, name) not in self.metrics:
                     self.is_full = True
                 elif not isinstance(value, bytes | str) or len(value) <= LARGE_BYTES:
-                    self.metrics.setdefault((data_topic, name), Heard()).add(value, False, now)
+                    self.metrics.setdefault((data_topic, name), TopicHistory()).add(value, False, now)

@@ -9,8 +9,8 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.ingest.discovery.announced import is_announcement
 from edge_agent.ingest.discovery.candidate import Candidate, kind_of, rules_out, unit_keys, words_of
-from edge_agent.ingest.discovery.survey import Heard, Survey
-from edge_agent.ingest.payload import Measured, parse
+from edge_agent.ingest.discovery.survey import Survey, TopicHistory
+from edge_agent.ingest.payload import Quantity, parse
 from edge_agent.ingest.values import TRUTH, normal_form
 from edge_agent.readings import Kind
 from edge_agent.vision.frames import MAX_FRAME_BYTES, ThermalFrame, decode_frame
@@ -62,7 +62,7 @@ def from_traffic(survey: Survey) -> Iterator[Candidate]:
             yield candidate
 
 
-def _on_topic(topic: str, heard: Heard) -> Iterator[Candidate]:
+def _on_topic(topic: str, heard: TopicHistory) -> Iterator[Candidate]:
     preset = recognise(topic)
     origin = f"{preset.name} topic" if preset else "its messages"
     if preset and "kind" in preset.keys:  # the preset knows the whole device
@@ -79,7 +79,7 @@ def _on_topic(topic: str, heard: Heard) -> Iterator[Candidate]:
             yield candidate
 
 
-def _fields(heard: Heard, preset: Preset | None) -> dict[str | None, list[Any]]:
+def _fields(heard: TopicHistory, preset: Preset | None) -> dict[str | None, list[Any]]:
     """The values heard at each path, within the preset's envelope if it has one."""
     fields: dict[str | None, list[Any]] = {}
     envelope = f"{preset.under}." if preset and preset.under else ""
@@ -100,13 +100,13 @@ def _leaves(document: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     elif depth:
         unit = document.get("unit")
         for key, value in document.items():
-            named = Measured(value, unit) if key == "value" and isinstance(unit, str) else value
+            named = Quantity(value, unit) if key == "value" and isinstance(unit, str) else value
             yield from _leaves(named, f"{path}.{key}" if path else key, depth - 1)
 
 
 def _scalar(topic: str, field: str | None, values: list[Any], origin: str, preset: Preset | None) -> Candidate | None:
-    unit = unit_keys(next((value.unit for value in values if isinstance(value, Measured)), None))
-    sent = [value.value if isinstance(value, Measured) else value for value in values]
+    unit = unit_keys(next((value.unit for value in values if isinstance(value, Quantity)), None))
+    sent = [value.value if isinstance(value, Quantity) else value for value in values]
     words = {normal_form(value) for value in sent}
     own_name = field or next((level for level in reversed(topic.split("/")) if level not in FILLER), "")
     unnamed = bool(preset and preset.name == "tasmota" and UNNAMED_INPUT.fullmatch(own_name))

@@ -58,7 +58,7 @@ class Source:
             from edge_agent.ingest.streams.rtsp import read_stream
 
             return read_stream
-        from edge_agent.ingest.streams.snapshot import read_snapshots
+        from edge_agent.ingest.streams.http_snapshots import read_snapshots
 
         return read_snapshots
 

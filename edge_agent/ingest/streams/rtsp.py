@@ -60,7 +60,7 @@ def _frames(source: Source, stopped: threading.Event) -> Iterator[bytes]:
             if not container.streams.video or not (decoder := container.streams.video[0].codec_context):
                 raise ConnectionError("the stream has no video that can be decoded")
             decoder.thread_count = 1
-            sampler = Sampler(decoder, source.period)
+            sampler = FrameSampler(decoder, source.period)
             for packet in container.demux(container.streams.video[0]):
                 if stopped.is_set():
                     return
@@ -75,7 +75,7 @@ def _frames(source: Source, stopped: threading.Event) -> Iterator[bytes]:
         raise ConnectionError(error.strerror) from None
 
 
-class Sampler:
+class FrameSampler:
     """Decodes key frames alone while they come often enough, and the frames between them only when they do not."""
 
     def __init__(self, decoder: Any, period: float) -> None:

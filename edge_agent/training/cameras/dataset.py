@@ -23,7 +23,7 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Picture:
+class DatasetPicture:
     path: Path
     label: str
     source: str
@@ -50,7 +50,7 @@ class Picture:
         return self.trainable and not self.left_out
 
 
-def read_index(folder: Path) -> list[Picture]:
+def read_index(folder: Path) -> list[DatasetPicture]:
     """The pictures in `folder`/index.csv. Without a `split` column, only HIT-UAV's licence allows training."""
     try:
         with (folder / "index.csv").open(newline="", encoding="utf-8-sig") as file:
@@ -62,7 +62,7 @@ def read_index(folder: Path) -> list[Picture]:
         source = row.get("source") or Path(row["path"]).parts[0]
         trainable = row["split"] == "train" if "split" in row else source == "hit-uav"
         boxes = [_corners(*map(float, box.split())) for box in row["fire_boxes"].split(";") if box]
-        pictures.append(Picture(folder / row["path"], row["label"], source, row["group"], boxes, trainable))
+        pictures.append(DatasetPicture(folder / row["path"], row["label"], source, row["group"], boxes, trainable))
     return pictures
 
 

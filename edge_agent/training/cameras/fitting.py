@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edge_agent.training.cameras.dataset import Example, Picture
+from edge_agent.training.cameras.dataset import DatasetPicture, Example
 from edge_agent.training.cameras.detector import Detector, RgbDetector, ThermalDetector
 from edge_agent.training.cameras.rgb_examples import TALL, RgbExamples
 from edge_agent.training.cameras.thermal_examples import ThermalExamples
@@ -19,14 +19,14 @@ THERMAL_STEPS = 900
 log = logging.getLogger(__name__)
 
 
-def fit_thermal(pictures: Sequence[Picture], seed: int) -> Detector:
+def fit_thermal(pictures: Sequence[DatasetPicture], seed: int) -> Detector:
     torch.manual_seed(seed)
     detector = ThermalDetector()
     _descend(detector, ThermalExamples(pictures, seed).draw, THERMAL_STEPS, {detector.trunk: 4e-4}, 5e-3)
     return detector
 
 
-def fit_rgb(pictures: Sequence[Picture], seed: int) -> Detector:
+def fit_rgb(pictures: Sequence[DatasetPicture], seed: int) -> Detector:
     """A round on taller pictures, in which small flames are easier to learn, then one at the size that is shipped."""
     torch.manual_seed(seed)
     detector = RgbDetector()

@@ -37,13 +37,13 @@ class Head(NamedTuple):
         return np.asarray(expit(np.asarray(embeddings, np.float64) @ self.weights + self.bias))
 
 
-class Pictures(NamedTuple):
+class LabelledPictures(NamedTuple):
     paths: list[Path]
     labels: NDArray[np.bool_]
     groups: list[str]  # pictures of one group must stay on one side of a split
 
 
-def find_pictures(folder: Path) -> Pictures:
+def find_pictures(folder: Path) -> LabelledPictures:
     """The frames under `folder`/fire and `folder`/no_fire. Those in one subfolder, such as a video's, are a group."""
     paths, labels, groups = [], [], []
     for labelled in sorted(folder.iterdir()) if folder.is_dir() else []:
@@ -56,7 +56,7 @@ def find_pictures(folder: Path) -> Pictures:
                 groups.append(first if rest else str(path))
     if not paths:
         raise InputError(f"{folder}: no pictures: put them in its subfolders fire and no_fire")
-    return Pictures(paths, np.array(labels), groups)
+    return LabelledPictures(paths, np.array(labels), groups)
 
 
 def embed(

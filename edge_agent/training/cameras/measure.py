@@ -12,7 +12,7 @@ from PIL import Image
 from edge_agent.config.sensor import Sensor
 from edge_agent.inference.bundle import load_model, model_path
 from edge_agent.inference.model import Model
-from edge_agent.training.cameras.dataset import Picture, read_index
+from edge_agent.training.cameras.dataset import DatasetPicture, read_index
 from edge_agent.training.cameras.rgb_examples import RgbExamples
 from edge_agent.vision.frames import decode_frame
 from edge_agent.vision.inputs import ask, frame_input
@@ -24,7 +24,7 @@ def flagged(model: Model, payloads: Iterable[bytes], unit: str | None = None) ->
     return [ask(model, frame_input(frame, sensor, model.manifest.input.shape)).p_fire > 0.5 for frame in frames]
 
 
-def _in_bits(picture: Picture, bits: int) -> bytes:
+def _in_bits(picture: DatasetPicture, bits: int) -> bytes:
     """The picture stretched over all of a PNG's 8 or 16 bits, as automatic gain would."""
     values = np.asarray(Image.open(picture.path), np.float64)
     stretched = np.round((2**bits - 1) * (values - values.min()) / np.ptp(values))
@@ -32,7 +32,7 @@ def _in_bits(picture: Picture, bits: int) -> bytes:
     return file.getvalue()
 
 
-def _hottest_pixel(picture: Picture) -> tuple[float, bool]:
+def _hottest_pixel(picture: DatasetPicture) -> tuple[float, bool]:
     """How far it stands above the median, in spreads of the scene, and whether it lies in a fire's box."""
     values = np.asarray(Image.open(picture.path), np.float64)
     low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
@@ -50,7 +50,7 @@ def _report(name: str, hits: list[bool]) -> None:
 def main(data: Path, bundle: tuple[Path, ...]) -> None:
     """Print how many pictures of each source are flagged. None of them was trained on."""
     rgb, ir = (load_model(model_path(kind, bundle), kind) for kind in ("rgb", "ir"))
-    sets: dict[str, list[Picture]] = defaultdict(list)
+    sets: dict[str, list[DatasetPicture]] = defaultdict(list)
     for picture in read_index(data / "rgb"):
         if not picture.fitted_on:
             sets[f"{picture.source}, {picture.label}"].append(picture)

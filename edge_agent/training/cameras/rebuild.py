@@ -11,7 +11,7 @@ from edge_agent.errors import RunError
 from edge_agent.inference.model import Input, Model, open_session, write_model
 from edge_agent.readings import CAMERA_KINDS, Kind
 from edge_agent.training.cameras import rgb_examples, thermal_examples
-from edge_agent.training.cameras.dataset import Example, Picture, read_index
+from edge_agent.training.cameras.dataset import DatasetPicture, Example, read_index
 from edge_agent.training.cameras.detector import Detector, export
 from edge_agent.training.cameras.fitting import fit_rgb, fit_thermal
 from edge_agent.vision.arrays import Floats
@@ -47,7 +47,7 @@ def rebuild(data: Path, out: Path, kinds: Collection[Kind] = CAMERA_KINDS) -> No
         finish(kind, fit([picture for picture in pictures if picture.fitted_on], SEED), pictures, out)
 
 
-def finish(kind: Kind, detector: Detector, pictures: Sequence[Picture], out: Path) -> Model:
+def finish(kind: Kind, detector: Detector, pictures: Sequence[DatasetPicture], out: Path) -> Model:
     """Set the threshold on the groups that were left out of fitting, and write the model."""
     left_out = [picture for picture in pictures if picture.left_out]
     if kind == "ir":

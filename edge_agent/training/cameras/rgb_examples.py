@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from edge_agent.evaluation.simulation.frames import flame, plant_room
-from edge_agent.training.cameras.dataset import FIRE, MAYBE_FIRE, Box, Example, Picture
+from edge_agent.training.cameras.dataset import FIRE, MAYBE_FIRE, Box, DatasetPicture, Example
 from edge_agent.vision.inputs import NEUTRAL
 
 WIDTH, HEIGHT, TALL = 256, 128, 160
@@ -35,7 +35,7 @@ def _load(path: Path) -> Image.Image:
 class _Pool:
     """Draws pictures so that a long video counts for only a few photographs."""
 
-    def __init__(self, pictures: Sequence[Picture], rng: np.random.Generator) -> None:
+    def __init__(self, pictures: Sequence[DatasetPicture], rng: np.random.Generator) -> None:
         sizes = Counter((picture.group, picture.label) for picture in pictures)
         weights = np.array([SOURCE_WEIGHTS.get(p.source, 1) * sizes[p.group, p.label] ** -0.45 for p in pictures])
         self._pictures, self._shares, self._rng = pictures, weights.cumsum() / weights.sum(), rng
@@ -48,7 +48,7 @@ class _Pool:
 class RgbExamples:
     """An endless, seeded supply of examples made from `pictures` alone."""
 
-    def __init__(self, pictures: Sequence[Picture], seed: int, height: int = HEIGHT) -> None:
+    def __init__(self, pictures: Sequence[DatasetPicture], seed: int, height: int = HEIGHT) -> None:
         self._height = height
         self._rng = rng = np.random.default_rng(seed)
         self._fires = _Pool([picture for picture in pictures if picture.fire and _is_visible(picture.boxes)], rng)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from edge_agent.config.units import IR_ALARM_AT_C
 from edge_agent.evaluation.simulation.frames import smooth_noise
-from edge_agent.training.cameras.dataset import MAYBE_FIRE, Example, Picture
+from edge_agent.training.cameras.dataset import MAYBE_FIRE, DatasetPicture, Example
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.inputs import Pixels, Region, contrast_input, pool, temperature_input
 
@@ -27,7 +27,7 @@ Shape = tuple[int, int]
 class ThermalExamples:
     """An endless, seeded supply: some with temperatures, and the others with counts of unknown scale."""
 
-    def __init__(self, pictures: Sequence[Picture], seed: int) -> None:
+    def __init__(self, pictures: Sequence[DatasetPicture], seed: int) -> None:
         self._rng = np.random.default_rng(seed)
         self._backgrounds = [Image.open(picture.path).convert("F") for picture in pictures]
 

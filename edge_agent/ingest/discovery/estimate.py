@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from edge_agent.config.base import explain
 from edge_agent.config.presets import apply_preset
 from edge_agent.config.sensor import Sensor
-from edge_agent.ingest.decoder import Channel
+from edge_agent.ingest.decoder import SensorDecoder
 from edge_agent.ingest.discovery.candidate import Candidate, words_of
-from edge_agent.ingest.discovery.survey import Heard, Survey
+from edge_agent.ingest.discovery.survey import Survey, TopicHistory
 from edge_agent.ingest.payload import ABSENT, parse
 from edge_agent.readings import CAMERA_KINDS, Cached, Flag, Reading
 
@@ -33,7 +33,7 @@ def complete(candidate: Candidate, survey: Survey) -> None:
         if key in filled:
             keys.setdefault(key, filled[key])
     topic = keys["topic"]
-    heard = survey.metrics.get((topic, keys.get("field", ""))) or survey.topics.get(topic) or Heard()
+    heard = survey.metrics.get((topic, keys.get("field", ""))) or survey.topics.get(topic) or TopicHistory()
     values = [] if keys["kind"] in CAMERA_KINDS else _values(keys, heard)
     _add_period(candidate, heard, filled.get("period"), repeats=any(a == b for a, b in pairwise(values)))
     if keys.get("binary"):
@@ -46,20 +46,20 @@ def complete(candidate: Candidate, survey: Survey) -> None:
         candidate.unusable = candidate.unusable or explain(error)[0]
 
 
-def _values(keys: dict[str, Any], heard: Heard) -> list[float]:
+def _values(keys: dict[str, Any], heard: TopicHistory) -> list[float]:
     """What the daemon would have read, less what came during a warm-up, a test or a fault."""
     try:
         sensor = Sensor.model_validate(apply_preset(keys) | STAND_IN | {"kind": "gas"})
     except ValidationError:
         return []
-    tap = Channel(sensor, lambda *_: None).taps[sensor.topic]
+    binding = SensorDecoder(sensor, lambda *_: None).bindings[sensor.topic]
     values: list[float] = []
     raised: set[str] = set()
     for sample in heard.samples:
         readings: list[Reading] = []
         document = {sensor.field: sample} if sensor.preset == "sparkplug" else parse(sample)
         if document is not ABSENT:
-            tap.take(document, False, 0.0, readings)
+            binding.take(document, False, 0.0, readings)
         for _, _, value in readings:
             if isinstance(value, Flag) and value.name != "low_battery":
                 (raised.add if value.raised else raised.discard)(value.name)
@@ -68,7 +68,7 @@ def _values(keys: dict[str, Any], heard: Heard) -> list[float]:
     return values
 
 
-def _add_period(candidate: Candidate, heard: Heard, preset_period: Any, repeats: bool) -> None:
+def _add_period(candidate: Candidate, heard: TopicHistory, preset_period: Any, repeats: bool) -> None:
     keys = candidate.keys
     gaps = sorted(gap for before, after in pairwise(heard.live_times) if (gap := after - before) > BURST_S)
     if keys.get("preset") in ("zigbee2mqtt", "sparkplug") or (keys.get("binary") and not (repeats and len(gaps) > 1)):

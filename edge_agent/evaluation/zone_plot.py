@@ -5,11 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from edge_agent.evaluation.conventional import ANY_ONE, RULES, TWO_SENSORS
+from edge_agent.evaluation.html.figures import COLOURS, shorten
 from edge_agent.evaluation.methods import AGENT
 from edge_agent.evaluation.outcome import DAY_S
-from edge_agent.evaluation.reports.plots import COLOURS, shorten
 from edge_agent.evaluation.study import Result
-from edge_agent.evaluation.traces import Line, Traces
+from edge_agent.evaluation.traces import TimeSeries, Traces
 from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import Kind
 
@@ -58,7 +58,7 @@ class ZonePlot:
     def _scaled(self, times: Floats) -> Floats:
         return (times - self.origin) / self.size
 
-    def _held(self, line: Line) -> tuple[Floats, Floats]:
+    def _held(self, line: TimeSeries) -> tuple[Floats, Floats]:
         """A value that stands until the next."""
         return self._scaled(np.append(line.times, self.until).repeat(2)[1:-1]), line.values.repeat(2)
 
@@ -92,7 +92,7 @@ class ZonePlot:
         axes.set(ylim=(-0.3, HIGHEST_LEVEL), yticks=(0, 1, 2), ylabel="Sensor level")
 
     def _draw_belief(self, axes: Axes) -> None:
-        belief, plausibility = self.traces.opinion(self.zone, self.until, POINTS)
+        belief, plausibility = self.traces.belief_and_plausibility(self.zone, self.until, POINTS)
         axes.plot(*self._held(plausibility), color="#aaaaaa", label="plausibility")
         axes.plot(*self._held(belief), color=FIRE, label="belief")
         axes.axhline(self.result.case.site.fusion.fire_belief, color=INK, linewidth=0.7, label="verdict of fire")

@@ -38,7 +38,7 @@ def _marks_shown(cell: str) -> set[str]:
     return {mark for mark in ".," if _DECIMAL[mark].fullmatch(cell) or _GROUPED[mark].fullmatch(cell)}
 
 
-class Table:
+class CsvReader:
     """Iterating gives each row that is not empty, with as many cells as the header. Cells keep their padding."""
 
     def __init__(self, path: Path, file: TextIO, is_header: Callable[[list[str]], bool], expected: str) -> None:
@@ -151,7 +151,7 @@ class Table:
 @contextmanager
 def open_table(
     path: Path, header: Collection[str] | Callable[[list[str]], bool], expected: str = ""
-) -> Iterator[Table]:
+) -> Iterator[CsvReader]:
     """Open a CSV file, plain or .gz. Raises InputError.
 
     `header` is the lower-case names that the header must hold, or a test of a row's lower-case cells, which
@@ -166,7 +166,7 @@ def open_table(
         raise InputError(f"{path}: {error.strerror}") from None
     with file:
         try:
-            table = Table(path, file, is_header, expected)
+            table = CsvReader(path, file, is_header, expected)
         except csv.Error as error:
             raise InputError(f"{path}: not CSV: {error}") from None
         yield table

@@ -15,8 +15,9 @@ from edge_agent.daemon.http.guard import json_response, refusal
 from edge_agent.errors import InputError, RunError
 from edge_agent.fleet.updates import MAX_UPDATE_BYTES
 from edge_agent.hub import intake, overview, registry, rollout
+from edge_agent.hub.batcher import Batcher
 from edge_agent.hub.database import Database
-from edge_agent.hub.flow import Batcher, RateLimit
+from edge_agent.hub.rate_limit import RateLimit
 from edge_agent.tasks import Worker
 
 log = logging.getLogger(__name__)

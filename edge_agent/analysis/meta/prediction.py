@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from edge_agent.analysis.signature import NAMES, signature
-from edge_agent.analysis.table import Table
+from edge_agent.analysis.table import FeatureTable
 from edge_agent.combiners.arrays import Floats
 from edge_agent.errors import RunError
 from edge_agent.inference.model import open_session
@@ -30,7 +30,7 @@ class Prediction:
     evaluation: dict[str, Any]
 
 
-def predict_method(table: Table, folder: Path = FOLDER) -> Prediction:
+def predict_method(table: FeatureTable, folder: Path = FOLDER) -> Prediction:
     meta = orjson.loads((folder / META_DATA).read_bytes())
     if meta["format"] != FORMAT:
         raise RunError(f"{folder / META_DATA} has format {meta['format']}, and this release reads {FORMAT}")

@@ -1,7 +1,6 @@
-"""How the hub keeps up with many sites: shared trips to the database, and a limit on each site's pace."""
+"""Lets the requests of many sites share one trip to the database."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -40,19 +39,3 @@ class Batcher(Generic[Item, Result]):
                 for (_, future), result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
-
-
-class RateLimit:
-    """A token bucket for each name, which holds `burst_s` seconds' worth."""
-
-    def __init__(self, per_second: float, burst_s: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._per_second, self._burst_s, self._clock = per_second, burst_s, clock
-        self._full_at: dict[str, float] = {}
-
-    def wait(self, name: str) -> float:
-        """Seconds until `name` may go on. 0 if it may now."""
-        return max(self._full_at.get(name, float("-inf")) - self._burst_s - self._clock(), 0.0)
-
-    def charge(self, name: str, cost: float) -> None:
-        now = self._clock()
-        self._full_at[name] = max(self._full_at.get(name, now), now) + cost / self._per_second

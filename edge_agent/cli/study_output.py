@@ -15,7 +15,7 @@ def echo_progress(line: str) -> None:
     click.echo(line, err=True)
 
 
-def echo_table(table: tables.Table) -> None:
+def echo_table(table: tables.TextTable) -> None:
     lines = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *rest in lines:
@@ -30,7 +30,7 @@ def echo_study(study: Study, as_json: bool, report_path: Path | None, models: st
         click.echo("\n".join(tables.answer(study)) + "\n")
         echo_table(tables.overview(study))
     if report_path:
-        from edge_agent.evaluation.report import build_report
+        from edge_agent.evaluation.study_report import build_report
 
         build_report(study, models).write(report_path)
         echo_progress(f"Wrote the report to {report_path}")

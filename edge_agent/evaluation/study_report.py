@@ -4,13 +4,13 @@ from collections import Counter
 
 from edge_agent.evaluation import tables
 from edge_agent.evaluation.conventional import ANY_ONE
+from edge_agent.evaluation.html import Report, drawing
 from edge_agent.evaluation.methods import ABLATIONS, AGENT
 from edge_agent.evaluation.outcome import DAY_S
-from edge_agent.evaluation.plots import ZonePlot
-from edge_agent.evaluation.reports import Report, drawing
 from edge_agent.evaluation.study import COMPARED, Result, Study
 from edge_agent.evaluation.tables import counted, ratio, seconds, span
 from edge_agent.evaluation.traces import Traces
+from edge_agent.evaluation.zone_plot import ZonePlot
 
 MAX_PLOTS, MAX_ZONES_PER_RECORDING = 40, 4
 ENOUGH_FIRES, ENOUGH_QUIET_DAYS = 30, 365

@@ -52,7 +52,7 @@ class Boosted:
         return np.tensordot(self.shares, one_hot(outputs.argmax(axis=2), outputs.shape[2]), 1)
 
 
-Learner: TypeAlias = Forest | Logistic | Boosted
+Classifier: TypeAlias = Forest | Logistic | Boosted
 
 
 def fit_forest(

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from edge_agent.errors import InputError
-from edge_agent.evaluation.reports.plots import as_svg, draw_bars, drawing
+from edge_agent.evaluation.html.figures import as_svg, draw_bars, drawing
 
 _FIGURE = re.compile(r"[-+−<>≤≥]? ?\d|[–-]?$|never$")
 
