@@ -84,10 +84,8 @@ def export_sensor(
     keys["description"] = f"GLVQ for {sensor.id}, rejecting under a margin of {theta:g}"
     if network:
         base = Model.load(network).manifest
-        onnx, examples = (
-            with_glvq_head(network.read_bytes(), model, theta, values),
-            [v.input for v in base.test_vectors],
-        )
+        onnx = with_glvq_head(network.read_bytes(), model, theta, values)
+        examples = [vector.input for vector in base.test_vectors]
         with _writing(path):
             write_model(path, onnx, examples, version=1, input=base.input, tolerance=base.tolerance, **keys)
     else:

@@ -121,7 +121,7 @@ def _sample(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]
         held = np.append(track.labels, QUIET)[track.latest(times)]
         raised |= held == FIRE
         doubtful |= held == UNSURE
-    burning = (times >= labelled.not_before_s) & (labelled.expect == "fire")
+    burning = _burning(labelled, times)
     if raised.any():
         # Between its first sign and its last, a lull is no proof that the fire is out.
         labels = np.select([raised & burning, (doubtful | np.maximum.accumulate(raised)) & burning], [FIRE, UNSURE])
@@ -134,6 +134,10 @@ def _sample(labelled: Labelled, sensors: list[Sensor], networks: dict[str, Path]
         kept = _thinned(track.labels)
         own[name] = SensorRows({name: track.rows(kept)}, track.labels[kept])
     return RecordingSample(zone, own)
+
+
+def _burning(labelled: Labelled, times: Floats) -> NDArray[np.bool_]:
+    return (times >= labelled.not_before_s) & (labelled.expect == "fire")
 
 
 def _thinned(labels: NDArray[np.int8]) -> Ints:
@@ -180,8 +184,7 @@ def _scalar_track(
     features[~trusted] = 0  # as the daemon feeds a zone's model: a faulty sensor reads as clean air
     levels = features[:, 0].astype(float)
     if sensor.binary:
-        burning = (times >= labelled.not_before_s) & (labelled.expect == "fire")
-        labels = np.where(burning & (levels > 0.5), FIRE, QUIET).astype(np.int8)
+        labels = np.where(_burning(labelled, times) & (levels > 0.5), FIRE, QUIET).astype(np.int8)
     else:
         labels = label_rows(sensor.kind, times, levels, labelled.expect, labelled.not_before_s)
     labels[~trusted] = QUIET
@@ -191,5 +194,5 @@ def _scalar_track(
 def _camera_track(labelled: Labelled, frames: list[tuple[float, NDArray[np.float32]]]) -> _Track:
     """A picture has no level, so every frame from `not_before_s` on counts as fire."""
     times, embeddings = np.array([t for t, _ in frames]), [embedding for _, embedding in frames]
-    labels = np.where((times >= labelled.not_before_s) & (labelled.expect == "fire"), FIRE, QUIET).astype(np.int8)
+    labels = np.where(_burning(labelled, times), FIRE, QUIET).astype(np.int8)
     return _Track(times, embeddings, labels, np.full(len(embeddings[0]) if frames else 0, np.nan, np.float32))

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from edge_agent.config.site import Site
-from edge_agent.evaluation.simulation.plant import COURSES, simulate
+from edge_agent.evaluation.simulation.plant import COURSES, Simulated, simulate
 from edge_agent.ingest.labelled import find_labelled, load_labelled
 from edge_agent.ingest.recording import Row
 
@@ -23,6 +23,10 @@ class Case:
     not_before_s: float = 0.0
     course: str | None = None  # what was simulated, if it was
     truth: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def simulated(cls, room: Simulated, name: str, course: str | None = None) -> Self:
+        return cls(name, room.site, [room.readings], room.expect, room.not_before_s, course)
 
 
 def load_cases(paths: Iterable[Path]) -> list[Case]:
@@ -49,5 +53,5 @@ def simulated_cases(rooms: int = 3) -> list[Case]:
         for number in range(rooms):
             room = simulate(course, FIRST_UNSEEN_SEED + number)
             name = f"simulated {course.replace('_', ' ')} {number + 1}"
-            cases.append(Case(name, room.site, [room.readings], room.expect, room.not_before_s, course))
+            cases.append(Case.simulated(room, name, course))
     return cases

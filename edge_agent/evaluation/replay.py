@@ -64,10 +64,9 @@ class Replay:
 
 
 def _read_frame(path: Path) -> bytes:
-    from edge_agent.vision.frames import MAX_FRAME_BYTES
+    from edge_agent.vision.frames import read_frame_file
 
     try:
-        with path.open("rb") as file:
-            return file.read(MAX_FRAME_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"frame {path}: {error.strerror}") from None
+        return read_frame_file(path)
+    except InputError as error:
+        raise InputError(f"frame {path}: {error}") from None

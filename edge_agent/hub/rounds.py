@@ -54,13 +54,8 @@ class _Round:
     def __init__(
         self, database: Database, key: Ed25519PrivateKey, policy: Policy, scratch: Path, progress: Progress
     ) -> None:
-        self._database, self._key, self._policy, self._scratch, self._progress = (
-            database,
-            key,
-            policy,
-            scratch,
-            progress,
-        )
+        self._database, self._key, self._policy = database, key, policy
+        self._scratch, self._progress = scratch, progress
         with database.transaction(read_only=True) as connection:
             self._history = rollout.history(connection)
         standing = next((release["version"] for release in self._history if release["state"] != "halted"), None)

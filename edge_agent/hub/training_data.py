@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
+from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.simulation.plant import simulate
 from edge_agent.fleet.updates import Window, Windows
 from edge_agent.hub.database import Database, updates
@@ -71,7 +72,7 @@ def known_examples() -> list[Examples]:
     examples = list(scalar.simulated_examples())
     for number in range(FAST_FIRE_ROOMS):
         room = simulate("flaming", FIRST_SEED + number, seconds=800)
-        examples += examples_from(room.name, room.site, [room.readings], room.expect, room.not_before_s)
+        examples += examples_from(Case.simulated(room, room.name))
     return examples
 
 

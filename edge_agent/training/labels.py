@@ -3,7 +3,6 @@
 The row labels come from the rule below, not from people.
 """
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
-from edge_agent.config.site import Site
 from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.health.monitor import Group
+from edge_agent.evaluation.cases import Case
 from edge_agent.fusion.evidence import Floats
 from edge_agent.inference.features import RUNNING_VALUES, features_of
-from edge_agent.ingest.recording import Row
 from edge_agent.readings import Kind
 
 FIRE, QUIET, UNSURE = 1, 0, -1
@@ -53,15 +51,13 @@ def label_rows(
     return labels
 
 
-def examples_from(
-    name: str, site: Site, batches: Iterable[Sequence[Row]], expect: Literal["fire", "quiet"], not_before_s: float
-) -> list[Examples]:
+def examples_from(case: Case) -> list[Examples]:
     """One entry per kind of analogue sensor, with the features that the daemon would compute."""
-    analog = [sensor for sensor in site.sensor if not (sensor.binary or sensor.is_camera)]
-    monitors = {sensor.id: AnalogMonitor(sensor, site.fusion, Group(len(analog)), 0.0) for sensor in analog}
+    analog = [sensor for sensor in case.site.sensor if not (sensor.binary or sensor.is_camera)]
+    monitors = {sensor.id: AnalogMonitor(sensor, case.site.fusion, Group(len(analog)), 0.0) for sensor in analog}
     times: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
     running: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
-    for batch in batches:
+    for batch in case.batches:
         for t, sensor_id, value in batch:
             if isinstance(value, float) and sensor_id in monitors and (values := monitors[sensor_id].read(t, value)):
                 times[sensor_id].append(t)
@@ -70,9 +66,9 @@ def examples_from(
     by_kind: dict[Kind, list[tuple[NDArray[np.float32], NDArray[np.int8]]]] = {}
     for sensor in analog:
         features = features_of(np.reshape(running[sensor.id], (-1, RUNNING_VALUES)))
-        labels = label_rows(sensor.kind, np.array(times[sensor.id]), features[:, 0].astype(float), expect, not_before_s)
+        levels = features[:, 0].astype(float)
+        labels = label_rows(sensor.kind, np.array(times[sensor.id]), levels, case.expect, case.not_before_s)
         by_kind.setdefault(sensor.kind, []).append((features[labels != UNSURE], labels[labels != UNSURE]))
     return [
-        Examples(kind, name, np.concatenate([f for f, _ in parts]), np.concatenate([labels for _, labels in parts]))
-        for kind, parts in by_kind.items()
+        Examples(kind, case.name, *map(np.concatenate, zip(*parts, strict=True))) for kind, parts in by_kind.items()
     ]

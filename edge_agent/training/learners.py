@@ -78,7 +78,7 @@ def examples_of(cases: Sequence[Case], progress: Progress) -> list[Examples]:
     examples = []
     for number, case in enumerate(cases, 1):
         progress(f"[{number}/{len(cases)}] reading {case.name}")
-        examples += examples_from(case.name, case.site, case.batches, case.expect, case.not_before_s)
+        examples += examples_from(case)
     return [example for example in examples if len(example.labels)]
 
 
@@ -96,12 +96,12 @@ class ScalarLearner(Learner):
     def fit(self, folder: Path, version: int, without: Collection[str] = (), performance: float | None = None) -> Model:
         parts = [self._known]
         if examples := [example for example in self._examples if example.group not in without]:
-            drawn = _joined([scalar.sample(examples, self.kind, seed) for seed in range(SITE_DRAWS)])
+            drawn = TrainingRows.joined([scalar.sample(examples, self.kind, seed) for seed in range(SITE_DRAWS)])
             most = int(len(self._known.labels) / (1 + REHEARSALS) * SITE_SHARE)
             kept = np.random.default_rng(0).permutation(len(drawn.labels))[:most]
             parts.append(drawn.take(kept))
         performance = self.current.manifest.performance if performance is None else performance
-        return scalar.write(self.kind, _joined(parts), folder, version, performance)
+        return scalar.write(self.kind, TrainingRows.joined(parts), folder, version, performance)
 
     def tally(self, model: Model, groups: Collection[str]) -> Confusion:
         examples = [example for example in self._examples if example.group in groups and len(example.labels)]
@@ -118,14 +118,10 @@ class ScalarLearner(Learner):
         varied = np.tile(simulated.features, (REHEARSALS, 1))
         varied *= rng.lognormal(0, 0.3, (len(varied), 1)).astype(np.float32)
         answers = (rng.random(len(varied)) < self.current.p_fire(varied)).astype(np.int8)
-        return _joined([simulated, TrainingRows(varied, answers, np.tile(simulated.groups, REHEARSALS))])
+        return TrainingRows.joined([simulated, TrainingRows(varied, answers, np.tile(simulated.groups, REHEARSALS))])
 
 
 def _without_faults(example: Examples) -> Examples:
     """A sensor past its alarm level with no fire is broken or fouled. No model may learn that this is harmless."""
     kept = (example.labels == FIRE) | (example.features[:, 0] < 1)
     return Examples(example.kind, example.group, example.features[kept], example.labels[kept])
-
-
-def _joined(parts: Sequence[TrainingRows]) -> TrainingRows:
-    return TrainingRows(*(np.concatenate(column) for column in zip(*parts, strict=True)))

@@ -14,6 +14,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.folds import splits
 from edge_agent.evaluation.simulation.plant import COURSES, FIRES, simulate
 from edge_agent.inference.features import FEATURES
@@ -67,6 +68,10 @@ class TrainingRows(NamedTuple):
     def take(self, rows: NDArray[np.intp]) -> "TrainingRows":
         return TrainingRows(self.features[rows], self.labels[rows], self.groups[rows])
 
+    @classmethod
+    def joined(cls, parts: Sequence["TrainingRows"]) -> "TrainingRows":
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
 
 @cache
 def simulated_examples(seed: int = 0) -> list[Examples]:
@@ -75,9 +80,7 @@ def simulated_examples(seed: int = 0) -> list[Examples]:
     for course in COURSES:
         for number in range(SIMULATED_ROOMS * (2 if course in FIRES else 1)):
             room = simulate(course, seed * 1000 + number)
-            examples += examples_from(
-                f"simulated {room.name}", room.site, [room.readings], room.expect, room.not_before_s
-            )
+            examples += examples_from(Case.simulated(room, f"simulated {room.name}"))
     return examples
 
 
@@ -90,8 +93,8 @@ def sample(examples: Sequence[Examples], kind: Kind, seed: int = 0) -> TrainingR
         for label in (QUIET, FIRE):
             for band in range(len(BANDS) + 1):
                 rows = rng.permutation(np.flatnonzero((example.labels == label) & (bands == band)))[:ROWS_PER_BAND]
-                parts.append((example.features[rows], example.labels[rows], np.full(len(rows), number)))
-    return TrainingRows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+                parts.append(TrainingRows(example.features[rows], example.labels[rows], np.full(len(rows), number)))
+    return TrainingRows.joined(parts)
 
 
 def fit(kind: Kind, rows: TrainingRows, seed: int = 0) -> Any:

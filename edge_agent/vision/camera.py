@@ -14,7 +14,7 @@ from edge_agent.vision.arrays import Floats
 from edge_agent.vision.frames import RgbFrame, decode_frame
 from edge_agent.vision.inputs import NEUTRAL, ModelOutput, ask
 from edge_agent.vision.scene import Blocks, Scene
-from edge_agent.vision.views import PreparedFrame, ThermalViews, rgb_view
+from edge_agent.vision.views import CameraView, ThermalViews, rgb_view
 
 FORMAT = 1
 UNCHANGED_WITHIN = 8  # levels of 255, in every block
@@ -96,7 +96,7 @@ class Camera:
         self._scene = self._scored = None
         self._stored_scene = snapshot if snapshot.get("format") == FORMAT else {}
 
-    def _scene_for(self, view: PreparedFrame) -> Scene:
+    def _scene_for(self, view: CameraView) -> Scene:
         if self._scene is None or self._scene.shape != view.blocks.shape:
             scene = Scene(view.blocks.shape, self.sensor.learn_after)
             if self._stored_scene.get("shape") == list(scene.shape):
@@ -107,7 +107,7 @@ class Camera:
             self._scene, self._stored_scene = scene, {}
         return self._scene
 
-    def _is_unchanged(self, model: Model, view: PreparedFrame, now: float) -> bool:
+    def _is_unchanged(self, model: Model, view: CameraView, now: float) -> bool:
         """Judged against the last frame that was scored, not the one before, so that slow growth adds up."""
         settled = self._p_fire < SUSPECT and 0 <= now - self._scored_at < self.sensor.rescore_after  # not so for NaN
         if self._scored is None or not settled:
@@ -115,7 +115,7 @@ class Camera:
         scored_by, blocks = self._scored
         return scored_by is model and bool(np.abs(view.blocks - blocks).max() <= UNCHANGED_WITHIN)
 
-    def _run(self, model: Model, view: PreparedFrame, scene: Scene | None) -> ModelOutput:
+    def _run(self, model: Model, view: CameraView, scene: Scene | None) -> ModelOutput:
         if scene and (hidden := scene.hidden(view.blocks)).any():
             height, width, _ = view.pixels.shape
             size = math.ceil(height / len(hidden))
@@ -125,7 +125,7 @@ class Camera:
             scene.consider(view.blocks, answer.heat)
         return answer
 
-    def _fault(self, view: PreparedFrame, repeated: bool, now: float) -> Literal["frozen", "covered"] | None:
+    def _fault(self, view: CameraView, repeated: bool, now: float) -> Literal["frozen", "covered"] | None:
         covered = self._blanks.lasted(view.blank, now, COVERED_FRAMES, COVERED_S)
         frozen = self._repeats.lasted(repeated, now, FROZEN_FRAMES, self.sensor.frozen_after)
         return "covered" if covered else "frozen" if frozen else None

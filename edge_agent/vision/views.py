@@ -24,7 +24,7 @@ LEAST_CONTRAST_C = 2.0
 COVERED_CONTRAST_SHARE = 0.15
 
 
-class PreparedFrame(NamedTuple):
+class CameraView(NamedTuple):
     pixels: Pixels
     blocks: Blocks
     checksum: int  # of the decoded frame, so that a header with a fresh time does not hide a frozen picture
@@ -32,7 +32,7 @@ class PreparedFrame(NamedTuple):
     peak: float | None = None
 
 
-def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> PreparedFrame:
+def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> CameraView:
     pixels = inputs.rgb_input(frame.image, sensor.mask, shape)
     blocks = np.asarray(Image.fromarray(pixels).reduce(BLOCK)).transpose(2, 0, 1).astype(np.int16, order="C")
     brightness = blocks.max(0).astype(np.float32)
@@ -42,7 +42,7 @@ def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> PreparedF
     few = 0.02 * np.count_nonzero(brightness >= 0)
     black = np.count_nonzero(brightness >= BLACK_BELOW) < few
     edges = sum(np.count_nonzero(np.abs(np.diff(brightness, axis=axis)) >= EDGELESS_BELOW) for axis in (0, 1))
-    return PreparedFrame(pixels, blocks, zlib.crc32(frame.image.tobytes()), bool(black or edges < few))
+    return CameraView(pixels, blocks, zlib.crc32(frame.image.tobytes()), bool(black or edges < few))
 
 
 class ThermalViews:
@@ -53,14 +53,12 @@ class ThermalViews:
         self._usual: Floats | None = None
         self._usual_contrast: float | None = None
 
-    def view(
-        self, frame: ThermalFrame, shape: Sequence[int], seconds: float, calm: bool, suspect: bool
-    ) -> PreparedFrame:
+    def view(self, frame: ThermalFrame, shape: Sequence[int], seconds: float, calm: bool, suspect: bool) -> CameraView:
         values = inputs.without_masked(frame.values, self._sensor.mask)
         checksum = zlib.crc32(np.ascontiguousarray(frame.values).data)
         if not frame.radiometric:
             pixels = inputs.contrast_input(values, shape)
-            return PreparedFrame(
+            return CameraView(
                 pixels, _as_blocks(pixels), checksum, blank=bool(np.ptp(values) == 0) or _is_noise(values)
             )
         hottest = inputs.pool(np.maximum, values, shape)
@@ -72,9 +70,7 @@ class ThermalViews:
         warming = share / SUSPECT_SLOWDOWN if suspect else share
         change = hottest - self._usual
         self._usual += change * np.where(change < 0, np.float32(share), np.float32(warming * calm))
-        return PreparedFrame(
-            pixels, _as_blocks(pixels), checksum, self._lost_contrast(values, share), float(values.max())
-        )
+        return CameraView(pixels, _as_blocks(pixels), checksum, self._lost_contrast(values, share), float(values.max()))
 
     def _lost_contrast(self, celsius: Floats, share: float) -> bool:
         """An even room is no fault. A scene whose standing contrast vanishes all at once has been covered."""
