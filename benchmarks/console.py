@@ -17,7 +17,7 @@ import tomli_w
 from edge_agent.cli.demo.show import reserved_address
 from edge_agent.config.site import load_site
 from edge_agent.daemon.app import Daemon
-from edge_agent.daemon.http.site_view import Picture
+from edge_agent.daemon.http.site_view import SiteView
 from edge_agent.daemon.http.trends import SPAN_S
 
 ZONES = 2000
@@ -63,20 +63,20 @@ async def main(path: Path, broker: str, listen: str) -> None:
     daemon = Daemon(load_site(path))
     running = asyncio.create_task(daemon.run())
     await daemon.ready.wait()
-    daemon.feed([(daemon.now(), sensor.id, 0.1) for sensor in daemon.site.sensor])
-    picture = Picture(daemon)
-    interval = picture.history.interval
+    daemon.pipeline.feed([(daemon.live.now(), sensor.id, 0.1) for sensor in daemon.live.site.sensor])
+    view = SiteView(daemon.live)
+    interval = view.trends.interval
     for _ in range(int(SPAN_S / interval)):
-        picture.history.add(daemon.now(), [0.0] * len(picture.history.columns))
+        view.trends.add(daemon.live.now(), [0.0] * len(view.trends.columns))
 
     async def reload() -> None:
-        Picture(daemon, picture)
+        SiteView(daemon.live, view)
 
-    sample = await measure(f"one sample of history, every {interval:g} s", picture.sample)
+    sample = await measure(f"one sample of history, every {interval:g} s", view.sample)
     print(f"{'  as a share of a core':<42}{sample / interval:8.2%}")
-    await measure("the front page's request", lambda: picture.overview("", 60))
-    await measure("all zones", lambda: picture.overview("", ZONES))
-    await measure("one zone's page", lambda: picture.zone("zone-7", SPAN_S, 0, 24))
+    await measure("the front page's request", lambda: view.overview("", 60))
+    await measure("all zones", lambda: view.overview("", ZONES))
+    await measure("one zone's page", lambda: view.zone("zone-7", SPAN_S, 0, 24))
     await measure("carrying the history over a reload", reload)
     await asyncio.to_thread(time_status, "edge-agent status --url", "--url", f"http://{listen}")
     await asyncio.to_thread(time_status, "edge-agent status -c", "-c", str(path))

@@ -1,8 +1,9 @@
-"""What the engine gives out. An event is sent on a change, never per reading."""
+"""What the engine and the daemon give out. An event is sent on a change, never per reading."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from edge_agent.readings import Kind
 
@@ -25,7 +26,9 @@ Fault: TypeAlias = Literal[
 Outcome: TypeAlias = Literal["real", "false_alarm", "drill"]
 Suppression: TypeAlias = Literal["shelved", "permit", "test"]
 
-# An event as it is published: JSON-ready, with the site and the time of day.
+IncidentChange: TypeAlias = Literal["cleared", "returned", "shutdown_warranted"]
+ActionType: TypeAlias = Literal["ack", "reset", "shelve", "unshelve", "permit", "end_permit", "drill", "test"]
+# An event as JSON. Only what sends or stores one uses this form.
 Payload: TypeAlias = dict[str, Any]
 
 
@@ -37,17 +40,18 @@ def iso_time(epoch: float) -> str:
 class Event:
     id: str
     type: str
-    t: float  # on the engine's clock
+    t: float = 0.0  # on the engine's clock, which means nothing to another run
+    time: str = ""  # the time of day and the site are filled in when it is published
+    site: str = ""
 
-    def fields(self) -> dict[str, Any]:
-        """`dataclasses.asdict` would be a quarter of the time from a reading to its alert."""
-        return dict(vars(self))
+    def stamped(self, site: str, epoch: float) -> Self:
+        """As it is published, given its time in seconds since 1970."""
+        return replace(self, site=site, time=iso_time(epoch))
 
-    def payload(self, site: str, epoch: float) -> Payload:
-        """The published form, given the event's time in seconds since 1970."""
-        fields = self.fields()
-        del fields["t"]
-        return {"id": self.id, "type": self.type, "time": iso_time(epoch), "site": site} | fields
+    def payload(self) -> Payload:
+        payload = dict(vars(self))  # `dataclasses.asdict` would be a quarter of the time from a reading to its alert
+        del payload["t"]
+        return payload
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,9 @@ class Evidence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZoneEvent(Event):
-    type: str = "zone"
+class ZoneReport(Event):
+    """A zone's state, and the evidence for it."""
+
     zone: str
     state: State
     verdict: Verdict
@@ -76,8 +81,46 @@ class ZoneEvent(Event):
     reason: str
     evidence: list[Evidence]  # strongest first
 
-    def fields(self) -> dict[str, Any]:
-        return vars(self) | {"evidence": [dict(vars(item)) for item in self.evidence]}
+    def payload(self) -> Payload:
+        return super().payload() | {"evidence": [dict(vars(item)) for item in self.evidence]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZoneEvent(ZoneReport):
+    type: str = "zone"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatEvent(ZoneReport):
+    """An alarm again, since nobody has acknowledged it."""
+
+    type: str = "repeat"
+    unacknowledged_s: int
+    cleared: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EscalationEvent(RepeatEvent):
+    """The same, for channels that have not been told yet."""
+
+    type: str = "escalation"
+    channels: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShutdownCommand(ZoneReport):
+    type: str = "shutdown"
+    expires: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShutdownResult(Event):
+    type: str = "shutdown_result"
+    zone: str
+    incident: str
+    channel: str
+    result: str
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +137,7 @@ class SensorEvent(Event):
 class IncidentEvent(Event):
     """`cleared`: the evidence is gone. `returned`: it is back. `shutdown_warranted`: at most once per incident."""
 
-    type: Literal["cleared", "returned", "shutdown_warranted"]
+    type: IncidentChange
     zone: str
     incident: str
     reason: str
@@ -104,7 +147,7 @@ class IncidentEvent(Event):
 class ActionEvent(Event):
     """What an operator did, or with `by` empty, a shelf or permit that ran out or a detector's own test."""
 
-    type: Literal["ack", "reset", "shelve", "unshelve", "permit", "end_permit", "drill", "test"]
+    type: ActionType
     zone: str
     by: str | None
     sensor: str | None = None
@@ -123,3 +166,75 @@ class SystemEvent(Event):
     component: str
     health: Literal["ok", "faulty"]
     reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaultBatch(Event):
+    """Sensor faults and blind zones that wait to become one message."""
+
+    type: str = "faults"
+    events: list[ZoneEvent | SensorEvent]
+
+    def payload(self) -> Payload:
+        return super().payload() | {"events": [event.payload() for event in self.events]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaultDigest(FaultBatch):
+    """That message. It lists only the first of its `count` events."""
+
+    zone: str | None
+    reason: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteUpdate(Event):
+    """A gateway's news for its hub. `fleet.updates` describes the body."""
+
+    type: Literal["status", "windows"]
+    body: dict[str, Any]
+
+    def payload(self) -> Payload:
+        return {"format": 1, "id": self.id, "type": self.type, "time": self.time, "site": self.site} | self.body
+
+
+Publish: TypeAlias = Callable[[Sequence[Event]], object]
+# (component, fault): sets a fault of the agent itself or, with None, clears it.
+ReportFault: TypeAlias = Callable[[str, str | None], None]
+
+_CLASSES: dict[str, type[Event]] = {
+    **{cls.type: cls for cls in (ZoneEvent, RepeatEvent, EscalationEvent, ShutdownCommand, ShutdownResult)},
+    **{cls.type: cls for cls in (SensorEvent, SystemEvent, FaultBatch)},
+    **dict.fromkeys(get_args(IncidentChange), IncidentEvent),
+    **dict.fromkeys(get_args(ActionType), ActionEvent),
+}
+
+
+def parse_event(payload: Payload) -> Event:
+    """The reverse of `Event.payload`. Raises KeyError if a field is missing."""
+    heading = {name: payload[name] for name in ("id", "type", "t", "time", "site") if name in payload}
+    if payload["type"] in ("status", "windows"):
+        return SiteUpdate(**heading, body={key: payload[key] for key in payload if key not in (*heading, "format")})
+    cls = FaultDigest if "count" in payload else _CLASSES[payload["type"]]
+    own = {each.name: payload[each.name] for each in fields(cls)[len(fields(Event)) :]}
+    if "evidence" in own:
+        own["evidence"] = [Evidence(**item) for item in own["evidence"]]
+    if "events" in own:
+        own["events"] = [parse_event(member) for member in own["events"]]
+    return cls(**heading, **own)
+
+
+def report_fields(report: ZoneReport) -> dict[str, Any]:
+    """What another event takes over when it tells the same alarm again."""
+    return {each.name: vars(report)[each.name] for each in fields(ZoneReport)[len(fields(Event)) :]}
+
+
+def zone_of(event: Event) -> str | None:
+    if isinstance(event, (ZoneReport, SensorEvent, IncidentEvent, ActionEvent, ShutdownResult, FaultDigest)):
+        return event.zone
+    return None
+
+
+def incident_of(event: Event) -> str | None:
+    return event.incident if isinstance(event, (ZoneReport, IncidentEvent, ActionEvent, ShutdownResult)) else None

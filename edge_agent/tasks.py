@@ -93,9 +93,9 @@ class Callbacks:
     def soon(self, function: Callable[[], object]) -> asyncio.Handle:
         return asyncio.get_running_loop().call_soon(self.call, function)
 
-    def call(self, function: Callable[[], object]) -> None:
+    def call(self, function: Callable[..., object], *arguments: object) -> None:
         try:
-            function()
+            function(*arguments)
         except Exception as error:
             self.fail(error)
 

@@ -11,8 +11,9 @@ from urllib.parse import quote, urlsplit
 
 import orjson
 
+from edge_agent.config.tokens import LOGIN_HEADER
 from edge_agent.errors import InputError, RefusedError, RunError
-from edge_agent.store.tokens import LOGIN_HEADER, SERVICE_STATE_FOLDER, TOKEN_VARIABLE, find_token
+from edge_agent.store.local_token import SERVICE_STATE_FOLDER, TOKEN_VARIABLE, find_token
 
 if TYPE_CHECKING:
     from edge_agent.config.site import Site

@@ -14,8 +14,8 @@ from edge_agent.config.site import Site, load_site
 from edge_agent.errors import InputError, RunError
 from edge_agent.fleet import install, jobs
 from edge_agent.store.folder import claim
+from edge_agent.store.local_token import TOKEN_VARIABLE, find_token
 from edge_agent.store.model_store import MAX_BUNDLE_BYTES, MAX_VERSION, ModelStore
-from edge_agent.store.tokens import TOKEN_VARIABLE, find_token
 
 Offline = Callable[[ModelStore, Site], Coroutine[Any, Any, None]]
 

@@ -14,9 +14,9 @@ from edge_agent.config.site import load_site
 from edge_agent.daemon.mqtt.signed_commands import signed_command
 from edge_agent.delivery.wording import describe
 from edge_agent.errors import InputError, RunError
-from edge_agent.events import Outcome
+from edge_agent.events import Outcome, parse_event
 from edge_agent.readings import KINDS
-from edge_agent.store.tokens import TOKEN_VARIABLE, find_token
+from edge_agent.store.local_token import TOKEN_VARIABLE, find_token
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s*")
@@ -60,7 +60,7 @@ def _send(
         if as_json:
             echo_json(event)
         else:
-            click.echo(describe(event))
+            click.echo(describe(parse_event(event)))
     return client
 
 

@@ -28,7 +28,7 @@ def command(site_path: Path, recording_path: Path, as_json: bool) -> None:
     width = max(map(len, site.zones), default=0)
     for event in replay.run(recording):
         if as_json:
-            echo_json(event.payload(site.site, (recording.start or 0) + event.t) | {"t": round(event.t, 6)})
+            echo_json(event.stamped(site.site, (recording.start or 0) + event.t).payload() | {"t": round(event.t, 6)})
         elif isinstance(event, ZoneEvent | SensorEvent | IncidentEvent | ActionEvent):
             click.echo(f"{_clock(event.t)}  {event.zone:{width}}  {_describe(event, indent=width + 23)}")
     if not as_json:

@@ -9,7 +9,7 @@ import click
 from edge_agent.cli.agent_client import AgentClient
 from edge_agent.cli.options import echo_json, json_option
 from edge_agent.errors import InputError
-from edge_agent.store.tokens import TOKEN_VARIABLE, find_token
+from edge_agent.store.local_token import TOKEN_VARIABLE, find_token
 
 DEFAULT_URL = "http://127.0.0.1:9464"
 ZONES_SHOWN = 40

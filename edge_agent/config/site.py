@@ -50,6 +50,10 @@ class Site(RuntimeKeys, DeliveryKeys, IntegrationKeys, FleetKeys):
             zones.setdefault(sensor.zone, []).append(sensor)
         return zones
 
+    def topic(self, name: str) -> str:
+        """One of the agent's own MQTT topics."""
+        return f"edge-agent/{self.site}/{name}"
+
     @model_validator(mode="after")
     def _names_fit_together(self) -> Self:
         for name, count in Counter(sensor.id for sensor in self.sensor).items():

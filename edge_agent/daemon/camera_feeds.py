@@ -1,13 +1,14 @@
 """Keeps a feed running for each camera that has a url."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from edge_agent.config.site import Site
-from edge_agent.daemon.service import Host, Service
+from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
 from edge_agent.ingest.streams.feed import Source, follow
-from edge_agent.readings import Flag
+from edge_agent.readings import Flag, Reading
 
 
 def camera_sources(site: Site) -> dict[str, Source]:
@@ -23,17 +24,16 @@ def camera_sources(site: Site) -> dict[str, Source]:
     return sources
 
 
-class CameraFeeds(Service):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        self._sources: dict[str, Source] = {}
+class CameraFeeds:
+    def __init__(
+        self, live: LiveSite, on_frame: Callable[[str, bytes], None], feed: Callable[[Sequence[Reading]], None]
+    ) -> None:
+        self._live, self._on_frame, self._feed = live, on_frame, feed
+        self._sources = camera_sources(live.site)
         self._changed = asyncio.Event()
 
-    async def start(self) -> None:
-        self._sources = camera_sources(self.host.site)
-
     def on_reload(self) -> None:
-        self._sources = camera_sources(self.host.site)
+        self._sources = camera_sources(self._live.site)
         self._changed.set()
 
     async def run(self) -> None:
@@ -44,9 +44,9 @@ class CameraFeeds(Service):
                 for feed in running.keys() - self._sources.items():
                     running.pop(feed).cancel()
                 for name, source in self._sources.items() - running.keys():
-                    feed_task = follow(name, source, partial(self.host.offer_frame, name), partial(self._flag, name))
+                    feed_task = follow(name, source, partial(self._on_frame, name), partial(self._flag, name))
                     running[name, source] = tasks.create_task(feed_task)
                 await self._changed.wait()
 
     def _flag(self, name: str, offline: bool) -> None:
-        self.host.feed([(self.host.now(), name, Flag("offline", offline))])
+        self._feed([(self._live.now(), name, Flag("offline", offline))])

@@ -1,19 +1,23 @@
 """Prometheus metrics. Labels come from the site file or from fixed sets, never from a payload."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING, get_args
 
-from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_agent.daemon.service import Host
+from edge_agent.daemon.mqtt.link import MqttLink
+from edge_agent.delivery.notification import Result
+from edge_agent.delivery.outbox import Outbox
+from edge_agent.engine.live import LiveSite
 from edge_agent.events import State
+from edge_agent.fleet.model_updater import ModelUpdater
+from edge_agent.store.incidents import IncidentLog
 
 if TYPE_CHECKING:
-    from edge_agent.daemon.mqtt.link import MqttLink
     from edge_agent.daemon.pipeline import Pipeline
 
 OUTCOMES = ("scored", "skipped", "invalid", "dropped")
@@ -46,18 +50,40 @@ class Stages:
         )
 
 
-class AgentMetrics(Collector):
+class Metrics(Collector):
     """What is read from the daemon at each scrape, so that the hot path updates nothing per reading."""
 
-    def __init__(self, host: Host, pipeline: "Pipeline", link: "MqttLink") -> None:
-        self._host, self._pipeline, self._link = host, pipeline, link
+    def __init__(
+        self,
+        registry: CollectorRegistry,
+        live: LiveSite,
+        pipeline: "Pipeline",
+        link: MqttLink,
+        faults: Mapping[str, str],
+        outbox: Outbox,
+        incidents: IncidentLog,
+        updater: ModelUpdater,
+    ) -> None:
+        self._registry, self._live, self._pipeline, self._link = registry, live, pipeline, link
+        self._faults, self._outbox, self._incidents, self._updater = faults, outbox, incidents, updater
         self._components = {"broker", "subscription", "overload", "config"}
         self._version = version("edge-fire-agent")
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    async def exposition(self) -> bytes:
+        of_site = await _site_gauges(self._live)
+        return generate_latest(self._registry) + of_site.encode()
 
     def collect(self) -> Iterator[Metric]:
-        host, pipeline, link = self._host, self._pipeline, self._link
+        yield from self._of_detection()
+        yield from self._of_delivery()
+        yield from self._of_models()
+
+    def _of_detection(self) -> Iterator[Metric]:
+        live, pipeline, link = self._live, self._pipeline, self._link
         counts = pipeline.counts
-        kinds = sorted({sensor.kind for sensor in host.site.sensor} | {kind for kind, _ in counts})
+        kinds = sorted({sensor.kind for sensor in live.site.sensor} | {kind for kind, _ in counts})
         readings = CounterMetricFamily("edge_agent_readings", "Readings that were handled.", labels=["kind", "outcome"])
         for kind in kinds:
             for outcome in OUTCOMES:
@@ -68,15 +94,37 @@ class AgentMetrics(Collector):
         yield GaugeMetricFamily("edge_agent_backlog_bytes", "Messages received and not yet read.", link.backlog_bytes)
         yield GaugeMetricFamily("edge_agent_backlog_seconds", "How long the oldest of them has waited.", pipeline.lag())
         yield GaugeMetricFamily("edge_agent_frames_waiting", "Cameras with a frame to score.", len(pipeline.frames))
-        self._components |= host.faults.keys()
-        faults = (([name], name in host.faults) for name in sorted(self._components))
+        self._components |= self._faults.keys()
+        faults = (([name], name in self._faults) for name in sorted(self._components))
         yield _gauge("fault", "1 while a part of the agent is at fault.", ["component"], faults)
+        yield _gauge("info", "The site and the release.", ["site", "version"], [([live.site.site, self._version], 1)])
+
+    def _of_delivery(self) -> Iterator[Metric]:
+        queues = self._outbox.queues.items()
+        yield _gauge("outbox_pending", "Messages that wait.", ["channel"], (([n], len(q)) for n, q in queues))
+        yield _gauge("outbox_oldest_seconds", "The longest wait.", ["channel"], (([n], q.oldest_s) for n, q in queues))
+        results = CounterMetricFamily(
+            "edge_agent_deliveries", "Messages by how they ended, and failed attempts.", labels=["channel", "outcome"]
+        )
+        for name, queue in queues:
+            results.add_metric([name, "failed"], queue.failures)
+            for result in get_args(Result):
+                results.add_metric([name, result], queue.results[result])
+        yield results
+        waiting = sum(not incident.acknowledged for incident in self._incidents.open.values())
+        yield GaugeMetricFamily("edge_agent_unacknowledged_incidents", "Fires that nobody has acknowledged.", waiting)
+
+    def _of_models(self) -> Iterator[Metric]:
         models = (
             ([key, str(model.manifest.version), model.manifest.sha256[:12]], 1)
-            for key, model in host.engine.models.items()
+            for key, model in self._live.engine.models.items()
         )
         yield _gauge("model_info", "The models in use.", ["model", "version", "sha256"], models)
-        yield _gauge("info", "The site and the release.", ["site", "version"], [([host.site.site, self._version], 1)])
+        yield _gauge("bundle_version", "The bundle in use; 0 is the shipped models.", [], [([], self._updater.in_use)])
+        bundles = CounterMetricFamily("edge_agent_bundles", "Bundles by what became of them.", labels=["result"])
+        for result, count in self._updater.results.items():
+            bundles.add_metric([result], count)
+        yield bundles
 
 
 def _gauge(name: str, text: str, labels: list[str], samples: Iterable[tuple[list[str], float]]) -> Metric:
@@ -90,9 +138,9 @@ def _quoted(label: str) -> str:
     return '"' + label.replace("\\", r"\\").replace('"', r"\"") + '"'  # names hold no line breaks
 
 
-async def exposition(host: Host) -> bytes:
-    """All metrics. Those per zone and sensor are written a slice at a time, so that readings are handled meanwhile."""
-    site, engine = host.site, host.engine
+async def _site_gauges(live: LiveSite) -> str:
+    """Each zone's and sensor's metrics, written a slice at a time, so that readings are handled meanwhile."""
+    site, engine = live.site, live.engine
     lines: dict[str, list[str]] = {name: [] for name in SITE_GAUGES}
 
     def add(name: str, labels: str, value: float) -> None:
@@ -115,11 +163,10 @@ async def exposition(host: Host) -> bytes:
         if sensor.health != "ok":
             add("sensor_fault_info", f'{labels},reason="{sensor.reason or sensor.health}"', 1)
         if sensor.last_heard is not None:
-            add("sensor_age_seconds", labels, host.now() - sensor.last_heard)
+            add("sensor_age_seconds", labels, live.now() - sensor.last_heard)
         if count % ITEMS_PER_TURN == 0:
             await asyncio.sleep(0)
-    text = "".join(
+    return "".join(
         f"# HELP edge_agent_{name} {meaning}\n# TYPE edge_agent_{name} gauge\n{''.join(lines[name])}"
         for name, meaning in SITE_GAUGES.items()
     )
-    return generate_latest(host.registry) + text.encode()

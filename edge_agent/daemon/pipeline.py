@@ -6,23 +6,19 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from edge_agent.config.site import Site
-from edge_agent.daemon.clock import Clock
 from edge_agent.daemon.frame_queue import FrameQueue
 from edge_agent.daemon.metrics import Stages
 from edge_agent.daemon.mqtt.client import Message
 from edge_agent.daemon.mqtt.split_link import SplitLink
 from edge_agent.engine import Engine
 from edge_agent.engine.alarms.actions import Action
+from edge_agent.engine.live import LiveSite
 from edge_agent.events import Event
 from edge_agent.inference.bundle import Models
 from edge_agent.ingest.router import Router
 from edge_agent.readings import Flag, FrameScore, Invalid, Reading
-
-if TYPE_CHECKING:
-    from edge_agent.vision.camera import Camera
 
 log = logging.getLogger(__name__)
 
@@ -38,23 +34,17 @@ def new_engine(site: Site, models: Models, now: float) -> Engine:
 
 
 class Pipeline:
+    """`on_readings` is the hot path: do no work per reading there. It sees a batch before its events are published."""
+
     def __init__(
-        self,
-        site: Site,
-        models: Models,
-        clock: Clock,
-        link: SplitLink,
-        stages: Stages,
-        on_step: Callable[[Sequence[Reading], list[Event]], None],
-        on_frame: Callable[[str, bytes, float], None],
+        self, live: LiveSite, link: SplitLink, stages: Stages, publish: Callable[[Sequence[Event]], list[Event]]
     ) -> None:
-        self.site, self.now, self._link, self._stages = site, clock.now, link, stages
-        self._on_step, self._on_frame = on_step, on_frame
-        self.engine = new_engine(site, models, clock.now())
-        self.frames = FrameQueue(self, self._count_drop)
-        self.cameras: dict[str, Camera] = {}
-        self.latest_frames: dict[str, bytes] = {}
-        self.router = self.new_router(site)
+        self.on_readings: list[Callable[[Sequence[Reading]], None]] = []
+        self.on_frame: list[Callable[[str, bytes, float], None]] = []  # (sensor, frame, time), once it is scored
+        self.running = False  # readings are taken only while every part is there to hear of them
+        self._live, self.now, self._link, self._stages, self._publish = live, live.now, link, stages, publish
+        self.frames = FrameQueue(live, self.lag, self._take_score, self._count_drop)
+        self.router = self.new_router(live.site)
         self._counts: Counter[tuple[str, str]] = Counter()  # drops, and all that earlier engines counted
         self._kinds: dict[str, str] = {}
         self.stepped_to = self._next_invalid_log = 0.0
@@ -62,11 +52,11 @@ class Pipeline:
         self._cut_off: list[str] | None = None
         self._frames_taken = self._frames_dropped = 0
         self._window_end, self._shedding = 0.0, False
-        self._adopt(site)
+        self._adopt()
 
     @property
     def counts(self) -> Counter[tuple[str, str]]:
-        return self._counts + Counter(self.engine.counts)
+        return self._counts + Counter(self._live.engine.counts)
 
     def horizon(self) -> float:
         """How far the engine's time may run: not past a reading that is waiting, or its sensor would seem silent."""
@@ -80,6 +70,8 @@ class Pipeline:
         return Router(site, self.frames.offer, self._link.publish)
 
     def take_messages(self, messages: list[Message], arrived: float) -> None:
+        if not self.running:
+            return
         started = time.perf_counter()
         readings: list[Reading] = []
         route = self.router.route
@@ -91,8 +83,14 @@ class Pipeline:
             self._step(readings, arrived)
 
     def feed(self, readings: Sequence[Reading]) -> None:
-        horizon = self.horizon()
-        self._step([(min(t, horizon), sensor, value) for t, sensor, value in readings], horizon)
+        """Readings that did not come through the broker."""
+        if self.running:
+            horizon = self.horizon()
+            self._step([(min(t, horizon), sensor, value) for t, sensor, value in readings], horizon)
+
+    def offer_frame(self, sensor: str, payload: bytes) -> None:
+        if sensor in self._live.cameras:
+            self.frames.offer(sensor, payload)
 
     def tick(self) -> None:
         if self._outage_since is not None and self._cut_off is None and self.now() - self._outage_since > OUTAGE_S:
@@ -104,18 +102,22 @@ class Pipeline:
 
     def act(self, action: Action, by: str) -> list[Event]:
         self._step([], self.horizon())
-        return self.engine.act(action, by, self.stepped_to)
+        return self._publish(self._live.engine.act(action, by, self.stepped_to))
 
-    def broker_lost(self) -> None:
-        self._outage_since = self.now()
+    def on_connection(self, connected: bool) -> None:
+        if not connected:
+            self._outage_since = self.now()
 
-    def broker_found(self) -> None:
+    def on_session(self) -> None:
         """Retained availability follows, and marks again the devices that really are offline."""
         sensors = self._cut_off or []
         if not self._link.connections:
             sensors = self._slow_sensors(offline=True)  # an earlier run may have ended during an outage
         self._outage_since = self._cut_off = None
         self.feed([(self.now(), sensor, Flag("offline", False)) for sensor in sensors])
+
+    def on_subscribed(self) -> None:
+        self.router.on_subscribed(self.now())
 
     def overload(self) -> str | None:
         """What is being given up or delayed for want of CPU, if anything."""
@@ -129,34 +131,32 @@ class Pipeline:
             return f"readings wait over {BEHIND_S:g} s to be scored: lower the report rates, or split the site"
         return "frames are being dropped: lower the cameras' frame rates or sizes" if self._shedding else None
 
-    def is_calm(self, sensor: str) -> bool:
-        return self.engine.is_calm(sensor)
-
-    def take_score(self, sensor: str, payload: bytes, score: FrameScore | Invalid, seconds: float) -> None:
+    def _take_score(self, sensor: str, payload: bytes, score: FrameScore | Invalid, seconds: float) -> None:
         self._frames_taken += 1
         self._stages.frame.observe(seconds)
         if isinstance(score, FrameScore):
-            self.latest_frames[sensor] = payload
-            self._on_frame(sensor, payload, self.horizon())
+            self._live.frames[sensor] = payload
+            for listener in self.on_frame:
+                listener(sensor, payload, self.horizon())
         self.feed([(self.now(), sensor, score)])
 
     def swap_models(self, models: Models) -> None:
-        self.engine.swap_models(models)
+        self._live.engine.swap_models(models)
         self._update_cameras()
 
-    def switch(self, site: Site, engine: Engine, router: Router) -> list[Event]:
+    def switch(self, engine: Engine, router: Router) -> list[Event]:
         """Carry all state into a new engine. No message is handled meanwhile, so none is lost."""
         self._step([], self.horizon())
         engine.step([], self.stepped_to)  # it was made a moment ago, and saved times are relative to the present
-        events = engine.restore(self.engine.snapshot())
+        events = engine.restore(self._live.engine.snapshot())
         router.take_over(self.router)
         self._counts = self.counts
-        self.engine, self.router = engine, router
-        self._adopt(site)
+        self._live.engine, self.router = engine, router
+        self._adopt()
         return events
 
-    def _adopt(self, site: Site) -> None:
-        self.site = site
+    def _adopt(self) -> None:
+        site = self._live.site
         self._kinds |= {sensor.id: sensor.kind for sensor in site.sensor if sensor.is_camera}
         self._update_cameras()
         frames_only = {s.topic for s in site.sensor if s.is_camera} - {s.topic for s in site.sensor if not s.is_camera}
@@ -165,9 +165,9 @@ class Pipeline:
         self._link.split_topics([topic for topic in topics if topic not in frames], frames)
 
     def _update_cameras(self) -> None:
-        old, models = self.cameras, self.engine.models
-        self.cameras = {}
-        for sensor in self.site.sensor:
+        old, models = self._live.cameras, self._live.engine.models
+        self._live.cameras = {}
+        for sensor in self._live.site.sensor:
             if sensor.is_camera:
                 camera, model = old.get(sensor.id), models[sensor.model_key]
                 if camera and camera.sensor == sensor:
@@ -176,26 +176,29 @@ class Pipeline:
                     from edge_agent.vision.camera import Camera  # a site without cameras is spared Pillow's memory
 
                     camera = Camera(sensor, model)
-                self.cameras[sensor.id] = camera
-        self.latest_frames = {name: frame for name, frame in self.latest_frames.items() if name in self.cameras}
+                self._live.cameras[sensor.id] = camera
+        self._live.frames = {name: frame for name, frame in self._live.frames.items() if name in self._live.cameras}
 
     def _slow_sensors(self, *, offline: bool) -> list[str]:
         """Sensors whose silence would not show an outage soon. One that would then warm up is left to its timer."""
         return [
             sensor.id
-            for sensor in self.site.sensor
+            for sensor in self._live.site.sensor
             if sensor.topic
             and (sensor.silence_limit == math.inf or (sensor.silence_limit > 2 * OUTAGE_S and not sensor.warm_up))
-            and (self.engine.sensor_status(sensor.id).reason == "offline") == offline
+            and (self._live.engine.sensor_status(sensor.id).reason == "offline") == offline
         ]
 
     def _step(self, readings: list[Reading], now: float) -> None:
         started = time.perf_counter()
-        events = self.engine.step(readings, now)
+        events = self._live.engine.step(readings, now)
         self.stepped_to = now
         if readings:
             self._stages.engine.observe(time.perf_counter() - started)
-        self._on_step(readings, events)
+            for listener in self.on_readings:
+                listener(readings)
+        if events:
+            self._publish(events)
         if now >= self._next_invalid_log:
             for _, sensor, value in readings:
                 if type(value) is Invalid:

@@ -1,4 +1,4 @@
-"""Direct delivery through an Apprise URL. Apprise blocks, and is slow to import, so each channel has a thread."""
+"""Delivery through an Apprise URL. Apprise blocks, and is slow to import, so each channel has a thread."""
 
 import asyncio
 import logging
@@ -11,14 +11,14 @@ from edge_agent.delivery import wording
 from edge_agent.delivery.notification import SendError, is_fire
 from edge_agent.delivery.webhook import Picture
 from edge_agent.errors import InputError
-from edge_agent.events import Payload
+from edge_agent.events import Event
 from edge_agent.tasks import Worker
 
 TIMEOUT_S = 60
 PREPARE_AFTER_S = 2
 
 
-class Direct:
+class AppriseSender:
     def __init__(self, url: str, notify: Notify, picture: Picture) -> None:
         self._url, self._picture = url, picture
         self._is_sms = notify.channel == "sms"
@@ -46,11 +46,11 @@ class Direct:
         await asyncio.sleep(PREPARE_AFTER_S)
         await self._worker.call(self.load)
 
-    async def __call__(self, event: Payload) -> None:
+    async def __call__(self, event: Event) -> None:
         jpeg = await self._picture(event) if self._wants_frame else None
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                sent = await self._worker.call(lambda: self._send(event, jpeg))
+                sent = await self._worker.call(self._send, event, jpeg)
         except TimeoutError:
             raise SendError(f"no answer within {TIMEOUT_S} s") from None
         except InputError as error:
@@ -58,7 +58,7 @@ class Direct:
         if not sent:
             raise SendError(f"{self._service.service_name} cannot be reached or refuses the message", unclear=True)
 
-    def _send(self, event: Payload, jpeg: bytes | None) -> bool:
+    def _send(self, event: Event, jpeg: bytes | None) -> bool:
         service = self.load()
         from apprise import Apprise, NotifyFormat, NotifyType
         from apprise.attachment.memory import AttachMemory
@@ -66,8 +66,8 @@ class Direct:
         if self._is_sms or service.body_maxlen <= wording.SMS_LENGTH:
             title, body = "", wording.sms(event)
         else:
-            title, body = wording.title(event), wording.letter(event)
-        urgent = is_fire(event) or event["type"] in ("repeat", "returned")
+            title, body = wording.title(event), wording.full_text(event)
+        urgent = is_fire(event) or event.type in ("repeat", "returned")
         kind = NotifyType.FAILURE if urgent else NotifyType.WARNING
         # Declared as text, so that Apprise escapes it for a service that takes HTML or Markdown.
         send = partial(Apprise(service).notify, body, title, kind, body_format=NotifyFormat.TEXT)

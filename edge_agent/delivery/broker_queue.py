@@ -6,57 +6,62 @@ from functools import partial
 
 import orjson
 
-from edge_agent.delivery.notification import Lane, Letter
-from edge_agent.delivery.outbox import Line, Outbox
+from edge_agent.delivery.link import Link
+from edge_agent.delivery.notification import Notification, Priority
+from edge_agent.delivery.outbox import ChannelQueue, Outbox
+from edge_agent.events import ZoneEvent
 
 # Few faults are in flight at a time, so that a fire never queues behind many in the socket.
 WINDOW = 16
 RETRY_S = 1.0
 
 
-class BrokerLine(Line):
-    def __init__(self, outbox: Outbox) -> None:
+class BrokerQueue(ChannelQueue):
+    def __init__(self, outbox: Outbox, link: Link) -> None:
         super().__init__("mqtt", outbox)
+        self.wants, self._link = lambda event: True, link
         self._in_flight: set[int] = set()
         self._retry: asyncio.TimerHandle | None = None
 
-    def admit(self, letter: Letter) -> None:
-        if letter.lane is Lane.ALARM and letter.event["type"] == "zone":
+    def admit(self, message: Notification) -> None:
+        if message.priority is Priority.ALARM and isinstance(message.event, ZoneEvent):
             # A zone's states stay in order, or an old `blind` would follow the fire that overtook it.
-            zone, waiting = letter.event["zone"], self.lanes[Lane.FAULT].values()
-            for older in [old for old in waiting if old.event["type"] == "zone" and old.event["zone"] == zone]:
-                self.move(older, Lane.ALARM)
-        super().admit(letter)
+            zone, waiting = message.event.zone, self.waiting[Priority.FAULT].values()
+            for older in [old for old in waiting if isinstance(old.event, ZoneEvent) and old.event.zone == zone]:
+                self.move(older, Priority.ALARM)
+        super().admit(message)
 
     def flush(self, *, backlog: bool = False) -> None:
         """Send what can go now, without waiting for a turn of the loop."""
-        if not self.host.link.connected or not len(self):
+        if not self._link.connected or not len(self):
             return
-        alarms, faults = self.lanes[Lane.ALARM], self.lanes[Lane.FAULT]
-        letters = [*alarms.values(), *itertools.islice(faults.values(), WINDOW)]
+        alarms, faults = self.waiting[Priority.ALARM], self.waiting[Priority.FAULT]
+        messages = [*alarms.values(), *itertools.islice(faults.values(), WINDOW)]
         if not backlog and len(faults) <= WINDOW:
-            letters.sort(key=lambda letter: letter.serial)  # with nothing to overtake, events keep their order
-        topic = self.host.topic("alerts")
-        for letter in letters:
-            if letter.serial not in self._in_flight:
-                self._in_flight.add(letter.serial)
-                letter.attempts += 1
-                answer = self.host.link.deliver(topic, orjson.dumps(letter.event, option=orjson.OPT_SERIALIZE_NUMPY))
-                answer.add_done_callback(partial(self._answered, letter))
+            messages.sort(key=lambda message: message.serial)  # with nothing to overtake, events keep their order
+        topic = self.live.site.topic("alerts")
+        for message in messages:
+            if message.serial not in self._in_flight:
+                self._in_flight.add(message.serial)
+                message.attempts += 1
+                answer = self._link.deliver(
+                    topic, orjson.dumps(message.event.payload(), option=orjson.OPT_SERIALIZE_NUMPY)
+                )
+                answer.add_done_callback(partial(self.callbacks.call, self._answered, message))
 
     async def drain(self) -> None:
         while self._in_flight:
             await asyncio.sleep(0.01)
 
-    def _answered(self, letter: Letter, answer: asyncio.Future[None]) -> None:
-        self._in_flight.discard(letter.serial)
+    def _answered(self, message: Notification, answer: asyncio.Future[None]) -> None:
+        self._in_flight.discard(message.serial)
         if not answer.cancelled() and answer.exception() is None:
             self.error = None
-            self.finish(letter, "delivered")
+            self.finish(message, "delivered")
             if not self._in_flight:
                 self.flush(backlog=True)
             return
-        self.note_failure(letter, "the broker is away" if answer.cancelled() else str(answer.exception()))
+        self.note_failure(message, "the broker is away" if answer.cancelled() else str(answer.exception()))
         if self._retry:
             self._retry.cancel()
-        self._retry = asyncio.get_running_loop().call_later(RETRY_S, partial(self.flush, backlog=True))
+        self._retry = self.callbacks.later(RETRY_S, partial(self.flush, backlog=True))

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from edge_agent.config.base import did_you_mean
 from edge_agent.config.delivery import SERVICE_ONLY, Notify
 from edge_agent.config.site import Site
-from edge_agent.delivery.apprise_sender import Direct
+from edge_agent.config.tokens import named_holders
+from edge_agent.delivery.apprise_sender import AppriseSender
 from edge_agent.delivery.notification import Send
 from edge_agent.delivery.webhook import Picture, Webhook
 from edge_agent.errors import InputError
-from edge_agent.events import Payload
-from edge_agent.store.tokens import named_holders
+from edge_agent.events import Event
 
 
-async def _no_picture(event: Payload) -> None:
+async def _no_picture(event: Event) -> None:
     return None
 
 
@@ -50,13 +50,13 @@ def _sender(url: str, notify: Notify, picture: Picture) -> Send:
         raise InputError("a shutdown needs an http(s) url or an MQTT topic")
     if misplaced := sorted(SERVICE_ONLY & notify.model_fields_set):
         raise InputError(f"{misplaced[0]} is for an http(s) service: an Apprise URL holds its own settings")
-    return Direct(url, notify, picture)
+    return AppriseSender(url, notify, picture)
 
 
 def check_channels(site: Site) -> None:
     """Raises InputError for a channel or an operator's token that cannot work. Sends nothing."""
     named_holders(site)
     for name, sender in url_senders(site).items():
-        if isinstance(sender, Direct):
+        if isinstance(sender, AppriseSender):
             with _blaming(name):
                 sender.load()

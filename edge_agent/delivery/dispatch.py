@@ -2,102 +2,112 @@
 
 import asyncio
 import math
-import time
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from edge_agent.config.delivery import Notify, Severity
-from edge_agent.daemon.service import Host
 from edge_agent.delivery.channels import url_senders
-from edge_agent.delivery.notification import Lane, Letter, Result, is_fire
-from edge_agent.delivery.notification_filter import Attention
-from edge_agent.delivery.outbox import Line, Outbox
+from edge_agent.delivery.link import Link
+from edge_agent.delivery.notification import Notification, Priority, Result, is_fire
+from edge_agent.delivery.notification_filter import NotificationFilter
+from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.pictures import Pictures
-from edge_agent.delivery.sender_queue import ChannelLine
-from edge_agent.delivery.shutdown import Confirmations, ShutdownLine, shutdown_command
-from edge_agent.events import Payload, iso_time
+from edge_agent.delivery.sender_queue import SenderQueue
+from edge_agent.delivery.shutdown import Confirmations, ShutdownQueue, shutdown_command
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import (
+    EscalationEvent,
+    Event,
+    FaultBatch,
+    IncidentEvent,
+    Publish,
+    RepeatEvent,
+    SensorEvent,
+    ShutdownResult,
+    SystemEvent,
+    ZoneEvent,
+    incident_of,
+    report_fields,
+    zone_of,
+)
 from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.stamp import age
 from edge_agent.tasks import wait_for
 
 
-def is_redundant(event: Payload, line: Line) -> bool:
-    """A repeat adds nothing while the fire or an earlier repeat still waits for the same channel."""
-    return event["type"] == "repeat" and any(
-        letter.event.get("incident") == event["incident"]
-        and (is_fire(letter.event) or letter.event["type"] == "repeat")
-        for letter in line.lanes[Lane.ALARM].values()
-    )
-
-
 class Dispatcher:
-    def __init__(self, host: Host, outbox: Outbox, incidents: IncidentLog) -> None:
-        self._host, self._outbox, self._incidents = host, outbox, incidents
-        self.attention = Attention(host, self._tell)
-        self._pictures = Pictures(host)
-        self._confirmations = Confirmations(host.link)
+    """Each step notes that it is done only after it has queued its messages, so that it can be tried again."""
+
+    def __init__(self, live: LiveSite, outbox: Outbox, incidents: IncidentLog, link: Link, publish: Publish) -> None:
+        self._live, self._outbox, self._incidents, self._publish = live, outbox, incidents, publish
+        self.filter = NotificationFilter(live, outbox.callbacks, self._tell)
+        self._pictures = Pictures(live)
+        self._confirmations = Confirmations(link)
         self._people: dict[str, Notify] = {}
         self._shutdowns: dict[str, Notify] = {}
-        self._faults: dict[str, list[Payload]] = {}  # by channel, while a batch is dispatched
+        self._faults: dict[str, list[ZoneEvent | SensorEvent]] = {}  # by channel, while a batch is dispatched
         self._changed = asyncio.Event()
 
     def configure(self) -> None:
-        """Bring the channels in line with the site file. Raises InputError, and then changes nothing."""
-        senders, channels = url_senders(self._host.site, self._pictures.jpeg), self._host.site.channels
+        """Bring the channels in queue with the site file. Raises InputError, and then changes nothing."""
+        senders, channels = url_senders(self._live.site, self._pictures.jpeg), self._live.site.channels
         before = self._people | self._shutdowns
         for name in before:
             if name not in channels or channels[name].channel != before[name].channel:
                 self._outbox.remove(name)
                 self._outbox.drop_unclaimed()
         for name, notify in channels.items():
-            send, line = senders.get(name) or self._confirmations.sender(notify), self._outbox.lines.get(name)
-            if isinstance(line, ChannelLine | ShutdownLine) and notify == before.get(name):
-                line.send = send  # its secrets may be new, and what is in flight goes on
+            send, queue = senders.get(name) or self._confirmations.sender(notify), self._outbox.queues.get(name)
+            if isinstance(queue, SenderQueue | ShutdownQueue) and notify == before.get(name):
+                queue.send = send  # its secrets may be new, and what is in flight goes on
             elif notify.channel == "shutdown":
-                self._outbox.add(ShutdownLine(name, self._outbox, send, notify))
+                self._outbox.add(ShutdownQueue(name, self._outbox, send, notify))
             else:
-                self._outbox.add(ChannelLine(name, self._outbox, send))
+                self._outbox.add(SenderQueue(name, self._outbox, send))
         self._people = {name: notify for name, notify in channels.items() if notify.channel != "shutdown"}
         self._shutdowns = {name: notify for name, notify in channels.items() if notify.channel == "shutdown"}
         self._changed.set()
 
-    def dispatch(self, events: Sequence[Payload]) -> None:
-        """Log the events, and queue each for the channels that should have it."""
-        for event in events:
-            if opens_incident := self._incidents.note(event):
-                self._changed.set()
-            if self._people:
-                self._pictures.remember(event)
-            self.attention.consider(event, opens_incident=opens_incident)
-            if event["type"] == "reset" and (incident := self._incidents.get(event["incident"])):
-                self.end_shutdowns(incident)
-            elif event["type"] == "shutdown_warranted" and (incident := self._incidents.get(event["incident"])):
+    def dispatch(self, event: Event) -> None:
+        """Log the event, and queue it for the channels that should have it."""
+        if opens_incident := self._incidents.note(event):
+            self._changed.set()
+        if self._people:
+            self._pictures.remember(event)
+        self.filter.consider(event, opens_incident=opens_incident)
+        if event.type in ("reset", "shutdown_warranted") and (incident := self._incidents.get(incident_of(event))):
+            if isinstance(event, IncidentEvent):
                 self._shut_down(incident, event)
-        while self._faults:
-            name, faults = self._faults.popitem()
-            self._outbox.lines[name].post({"id": faults[0]["id"], "type": "faults", "events": faults}, Lane.GATHERING)
+            else:
+                self.end_shutdowns(incident)
 
-    def on_shutdown_result(self, name: str, letter: Letter, result: Result) -> None:
-        if incident := self._incidents.get(letter.event["incident"]):
+    def post_faults(self) -> None:
+        """After a batch: its sensor faults wait as one message on each channel."""
+        for name, faults in list(self._faults.items()):
+            self._outbox.queues[name].post(FaultBatch(id=faults[0].id, events=faults), Priority.GATHERING)
+            del self._faults[name]
+
+    def on_shutdown_result(self, name: str, message: Notification, result: Result) -> None:
+        if incident := self._incidents.get(incident_of(message.event)):
             # Only the incident's end calls a shutdown off. A channel that went away has left the plant running.
             state = "confirmed" if result == "delivered" else "cancelled" if incident.closed else "unconfirmed"
             incident.shutdowns[name] = state
             self._incidents.save(incident)
-            asyncio.get_running_loop().call_soon(self._announce_result, incident, name, state, letter)
+            self._outbox.callbacks.soon(partial(self._announce_result, incident, name, state, message))
 
     def report_shutdowns(self, incident: Incident) -> None:
         """An unconfirmed shutdown is a fault until its incident is reset."""
         for name, state in incident.shutdowns.items():
             fault = f"the shutdown of {incident.zone} through {name} was not confirmed: check the plant by hand"
             at_fault = state == "unconfirmed" and not incident.closed
-            self._host.report(f"shutdown:{name}:{incident.zone}", fault if at_fault else None)
+            self._outbox.report(f"shutdown:{name}:{incident.zone}", fault if at_fault else None)
 
     def end_shutdowns(self, incident: Incident) -> None:
         self.report_shutdowns(incident)
         for name in self._shutdowns:
-            line = self._outbox.lines[name]
-            for letter in [letter for letter in line if letter.event.get("incident") == incident.id]:
-                line.finish(letter, "cancelled")
+            queue = self._outbox.queues[name]
+            for message in [message for message in queue if incident_of(message.event) == incident.id]:
+                queue.finish(message, "cancelled")
 
     async def run(self) -> None:
         """Repeat and escalate each fire until someone acknowledges it."""
@@ -108,12 +118,12 @@ class Dispatcher:
 
     def _remind(self, incident: Incident) -> float:
         """Returns the seconds until the incident next needs a look."""
-        waited, every = age(incident.since), self._host.site.alarms.repeat
+        waited, every = age(incident.since), self._live.site.alarms.repeat
         untold = self._untold(incident)
         if waited >= incident.reminded_s + every:
-            self._host.announce([self._reminder(incident, "repeat")])
+            self._publish([RepeatEvent(**self._reminder(incident))])
         if due := [name for name, after in untold.items() if after <= waited]:
-            self._host.announce([self._reminder(incident, "escalation") | {"channels": due}])
+            self._publish([EscalationEvent(channels=due, **self._reminder(incident))])
         return min([incident.reminded_s + every, *(after for after in untold.values() if after > waited)]) - waited
 
     def _untold(self, incident: Incident) -> dict[str, float]:
@@ -124,55 +134,54 @@ class Dispatcher:
             if notify.hears_of("fire") and notify.covers(incident.zone) and name not in incident.told
         }
 
-    def _reminder(self, incident: Incident, kind: str) -> Payload:
-        cleared = self._host.engine.zone_status(incident.zone).cleared
+    def _reminder(self, incident: Incident) -> dict[str, Any]:
+        cleared = self._live.engine.zone_status(incident.zone).cleared
         news = {"unacknowledged_s": round(age(incident.since)), "cleared": cleared}
-        return incident.events[0] | self._heading(kind) | news
+        return report_fields(incident.fire) | news | {"id": self._live.engine.new_id(), "t": self._live.now()}
 
-    def _heading(self, kind: str) -> dict[str, Any]:
-        return {"id": self._host.engine.new_id(), "type": kind, "time": iso_time(time.time())}
-
-    def _tell(self, event: Payload, severity: Severity) -> None:
-        lane = Lane.FAULT if severity == "fault" else Lane.ALARM
-        for name in self._audience(event, severity):
-            if severity == "fault" and event["type"] in ("sensor", "zone"):
+    def _tell(self, event: Event, severity: Severity) -> None:
+        incident = self._incidents.get(incident_of(event)) if severity == "fire" else None
+        for name in self._audience(event, severity, incident):
+            if severity == "fault" and isinstance(event, SensorEvent | ZoneEvent):
                 self._faults.setdefault(name, []).append(event)
-            elif not is_redundant(event, line := self._outbox.lines[name]):
-                line.post(event, lane)
+                continue
+            self._outbox.queues[name].post(event, Priority.FAULT if severity == "fault" else Priority.ALARM)
+            if incident and name not in incident.told:
+                incident.told.append(name)
+        if incident and is_fire(event):
+            self._incidents.save(incident)
 
-    def _audience(self, event: Payload, severity: Severity) -> list[str]:
-        if event["type"] == "drill":
+    def _audience(self, event: Event, severity: Severity, incident: Incident | None) -> list[str]:
+        if event.type == "drill":
             return list(self._people)
         if severity != "fire":
             # A channel would hear of its own trouble only once that is over.
-            subject, _, about = event.get("component", "").partition(":")
+            subject, _, about = (event.component if isinstance(event, SystemEvent) else "").partition(":")
             excluded = about if subject in ("notify", "outbox") else None
             return [
                 name
                 for name, notify in self._people.items()
-                if notify.hears_of(severity) and notify.covers(event.get("zone")) and name != excluded
+                if notify.hears_of(severity) and notify.covers(zone_of(event)) and name != excluded
             ]
-        if (incident := self._incidents.get(event["incident"])) is None:
+        if incident is None:
             return []
-        if not is_fire(event):
-            return [name for name in incident.told if name in self._people]
-        names: list[str] = event.get("channels") or [n for n, after in self._untold(incident).items() if not after]
-        incident.told += names
-        self._incidents.save(incident)
-        return names
+        if isinstance(event, EscalationEvent):
+            return [name for name in event.channels if name in self._untold(incident)]
+        if is_fire(event):
+            return [name for name, after in self._untold(incident).items() if not after]
+        return [name for name in incident.told if name in self._people]
 
-    def _shut_down(self, incident: Incident, warrant: Payload) -> None:
+    def _shut_down(self, incident: Incident, warrant: IncidentEvent) -> None:
         for name, notify in self._shutdowns.items():
             if notify.covers(incident.zone) and name not in incident.shutdowns:
+                self._outbox.queues[name].post(shutdown_command(incident.fire, warrant, notify.expires), Priority.ALARM)
                 incident.shutdowns[name] = "pending"
-                self._outbox.lines[name].post(shutdown_command(incident.events[0], warrant, notify.expires), Lane.ALARM)
         self._incidents.save(incident)
 
-    def _announce_result(self, incident: Incident, name: str, state: str, letter: Letter) -> None:
+    def _announce_result(self, incident: Incident, name: str, state: str, message: Notification) -> None:
         reason = f"{name} {state}"
         if state == "unconfirmed":
-            reason = f"NOT CONFIRMED by {name}, check by hand ({letter.error or 'expired'})"
-        about = {key: letter.event[key] for key in ("site", "zone", "incident")}
-        result = {"channel": name, "result": state, "reason": reason}
-        self._host.announce([self._heading("shutdown_result") | about | result])
+            reason = f"NOT CONFIRMED by {name}, check by hand ({message.error or 'expired'})"
+        about: dict[str, Any] = {"zone": incident.zone, "incident": incident.id, "channel": name, "result": state}
+        self._publish([ShutdownResult(id=self._live.engine.new_id(), t=self._live.now(), reason=reason, **about)])
         self.report_shutdowns(incident)

@@ -3,15 +3,25 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-from edge_agent.events import Payload
-from edge_agent.store.stamp import Stamp
+from edge_agent.events import (
+    EscalationEvent,
+    Event,
+    FaultBatch,
+    SensorEvent,
+    ShutdownCommand,
+    State,
+    SystemEvent,
+    ZoneEvent,
+    parse_event,
+)
+from edge_agent.store.stamp import Stamp, parse_stamp
 
 Result: TypeAlias = Literal["delivered", "evicted", "expired", "cancelled", "grouped"]
 
 # Returns once the receiver has the event, and raises SendError otherwise.
-Send: TypeAlias = Callable[[Payload], Awaitable[None]]
+Send: TypeAlias = Callable[[Event], Awaitable[None]]
 
 
 class SendError(Exception):
@@ -27,8 +37,8 @@ class SendError(Exception):
         self.unclear = unclear
 
 
-class Lane(IntEnum):
-    """Each lane keeps its order, and waits for the lanes above it."""
+class Priority(IntEnum):
+    """Messages of one priority keep their order, and wait for those above them."""
 
     ALARM = 0
     FAULT = 1
@@ -37,22 +47,36 @@ class Lane(IntEnum):
 
 
 @dataclass(slots=True)
-class Letter:
+class Notification:
     """One event on its way to one channel."""
 
     serial: int
-    event: Payload
-    lane: Lane
+    event: Event
+    priority: Priority
     posted: Stamp
     attempts: int = 0
     error: str | None = None
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        event, posted = parse_event(record["event"]), parse_stamp(record["posted"])
+        return cls(record["serial"], event, Priority(record["lane"]), posted, record["attempts"], record["error"])
 
-def is_fault(event: Payload) -> bool:
+    def record(self) -> dict[str, Any]:
+        heading = {"serial": self.serial, "event": self.event.payload(), "lane": self.priority, "posted": self.posted}
+        return heading | {"attempts": self.attempts, "error": self.error}
+
+
+def state_of(event: Event) -> State | None:
+    """The state that the event's zone has entered, if that is its news."""
+    return event.state if isinstance(event, ZoneEvent) else None
+
+
+def is_fault(event: Event) -> bool:
     """The quieter class: trouble with a sensor or the agent, and its end."""
-    return event["type"] in ("sensor", "system", "faults") or (event["type"] == "zone" and event["state"] == "blind")
+    return isinstance(event, SensorEvent | SystemEvent | FaultBatch) or state_of(event) == "blind"
 
 
-def is_fire(event: Payload) -> bool:
+def is_fire(event: Event) -> bool:
     """True for the messages that are never evicted."""
-    return event["type"] in ("escalation", "shutdown") or (event["type"] == "zone" and event["state"] == "fire")
+    return isinstance(event, EscalationEvent | ShutdownCommand) or state_of(event) == "fire"

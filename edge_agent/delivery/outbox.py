@@ -5,24 +5,28 @@ import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
-from edge_agent.daemon.service import Host
-from edge_agent.delivery.notification import Lane, Letter, Result, is_fire
-from edge_agent.events import Payload
+from edge_agent.delivery.notification import Notification, Priority, Result, is_fire
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import Event, ReportFault, incident_of
 from edge_agent.store.records import Store
-from edge_agent.store.stamp import stamp
+from edge_agent.store.stamp import age, stamp
+from edge_agent.tasks import Callbacks
 
 log = logging.getLogger(__name__)
 
 
-class Line:
+class ChannelQueue:
     """One channel's queue. A subclass says how it is emptied, in a task of its own, so that it delays no other."""
 
     def __init__(self, name: str, outbox: "Outbox") -> None:
         self.name = name
-        self.host = outbox.host
-        self.store = outbox.store
-        self.lanes: dict[Lane, dict[int, Letter]] = {lane: {} for lane in Lane}
+        self.live, self.store, self.callbacks = outbox.live, outbox.store, outbox.callbacks
+        # The events that it takes as they come. People's channels take none: the dispatcher chooses theirs.
+        self.wants: Callable[[Event], bool] = lambda event: False
+        self.waiting: dict[Priority, dict[int, Notification]] = {priority: {} for priority in Priority}
         self.results: Counter[Result] = Counter()
         self.failures = 0
         self.error: str | None = None  # of the last attempt
@@ -30,118 +34,140 @@ class Line:
         self._overflowed = False
 
     def __len__(self) -> int:
-        return sum(map(len, self.lanes.values()))
+        return sum(map(len, self.waiting.values()))
 
-    def __iter__(self) -> Iterator[Letter]:
-        return itertools.chain.from_iterable(letters.values() for letters in self.lanes.values())
+    def __iter__(self) -> Iterator[Notification]:
+        return itertools.chain.from_iterable(messages.values() for messages in self.waiting.values())
 
-    def __contains__(self, letter: Letter) -> bool:
-        return letter.serial in self.lanes[letter.lane]
+    def __contains__(self, message: Notification) -> bool:
+        return message.serial in self.waiting[message.priority]
 
-    def post(self, event: Payload, lane: Lane) -> None:
-        letter = Letter(next(self._outbox.serials), event, lane, stamp())
-        self.save(letter)
-        self.admit(letter)
-        if len(self) > self.host.site.storage.outbox:
+    @property
+    def oldest_s(self) -> float:
+        """The longest wait. Sensor faults that wait to be grouped are not late."""
+        heads = (next(iter(each.values()), None) for key, each in self.waiting.items() if key is not Priority.GATHERING)
+        return max((age(message.posted) for message in heads if message), default=0.0)
+
+    def post(self, event: Event, priority: Priority) -> None:
+        if event.type == "repeat" and self._holds_alarm(incident_of(event)):
+            return
+        message = Notification(next(self._outbox.serials), event, priority, stamp())
+        self.store.put("outbox", str(message.serial), {"channel": self.name, "letter": message.record()})
+        self.admit(message)
+        if len(self) > self.live.site.storage.outbox:
             self._evict()
 
-    def save(self, letter: Letter) -> None:
-        self.store.put("outbox", str(letter.serial), {"channel": self.name, "letter": letter})
+    def admit(self, message: Notification) -> None:
+        """Take in a message that is new or was stored."""
+        self.waiting[message.priority][message.serial] = message
 
-    def admit(self, letter: Letter) -> None:
-        """Take in a letter that is new or was stored."""
-        self.lanes[letter.lane][letter.serial] = letter
+    def move(self, message: Notification, priority: Priority) -> None:
+        del self.waiting[message.priority][message.serial]
+        message.priority = priority
+        self.waiting[priority][message.serial] = message
 
-    def move(self, letter: Letter, lane: Lane) -> None:
-        del self.lanes[letter.lane][letter.serial]
-        letter.lane = lane
-        self.lanes[lane][letter.serial] = letter
-
-    def finish(self, letter: Letter, result: Result) -> None:
-        if self.lanes[letter.lane].pop(letter.serial, None) is None:
+    def finish(self, message: Notification, result: Result) -> None:
+        if self.waiting[message.priority].pop(message.serial, None) is None:
             return
         self.results[result] += 1
         with self.store.transaction():
-            self.store.put("outbox", str(letter.serial), None)
-            self._outbox.on_result(self.name, letter, result)
+            self.store.put("outbox", str(message.serial), None)
+            self._outbox.on_result(self.name, message, result)
         if self._overflowed and not len(self):
             self._overflowed = False
             self.report("outbox", None)
 
-    def note_failure(self, letter: Letter, reason: str) -> None:
+    def note_failure(self, message: Notification, reason: str) -> None:
         if reason != self.error:
             log.warning("cannot deliver to %s: %s", self.name, reason)
         self.failures += 1
-        self.error = letter.error = reason
+        self.error = message.error = reason
 
     def report(self, subject: str, fault: str | None) -> None:
         # Later, because a report is itself posted here, and must not go out from inside an open transaction.
-        asyncio.get_running_loop().call_soon(self.host.report, f"{subject}:{self.name}", fault)
+        self.callbacks.soon(partial(self._outbox.report, f"{subject}:{self.name}", fault))
 
     async def run(self) -> None:
         """Empty the queue for ever."""
 
+    def _holds_alarm(self, incident: str | None) -> bool:
+        """A repeat adds nothing while the fire or an earlier repeat still waits here."""
+        events = (message.event for message in self.waiting[Priority.ALARM].values())
+        return any(incident_of(event) == incident and (is_fire(event) or event.type == "repeat") for event in events)
+
     def _evict(self) -> None:
-        oldest_first = itertools.chain(*(self.lanes[lane].values() for lane in reversed(Lane)))
-        if victim := next((letter for letter in oldest_first if not is_fire(letter.event)), None):
+        oldest_first = itertools.chain(*(self.waiting[priority].values() for priority in reversed(Priority)))
+        if victim := next((message for message in oldest_first if not is_fire(message.event)), None):
             self.finish(victim, "evicted")
             if not self._overflowed:
                 self._overflowed = True
                 self.report("outbox", f"the queue for {self.name} is full: its oldest messages go, but never a fire")
 
 
+def _parse(key: str, record: dict[str, Any]) -> tuple[str, Notification]:
+    return record["channel"], Notification.from_record(record["letter"])
+
+
 class Outbox:
-    def __init__(self, host: Host, store: Store, on_result: Callable[[str, Letter, Result], None]) -> None:
-        self.host = host
-        self.store = store
+    def __init__(
+        self,
+        live: LiveSite,
+        store: Store,
+        report: ReportFault,
+        callbacks: Callbacks,
+        on_result: Callable[[str, Notification, Result], None],
+    ) -> None:
+        self.live, self.store, self.report, self.callbacks = live, store, report, callbacks
         self.on_result = on_result
-        self.lines: dict[str, Line] = {}
+        self.queues: dict[str, ChannelQueue] = {}
         self.serials = itertools.count()
-        self._unclaimed: defaultdict[str, list[Letter]] = defaultdict(list)
+        self._unclaimed: defaultdict[str, list[Notification]] = defaultdict(list)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._group: asyncio.TaskGroup | None = None
 
     def load(self) -> None:
-        for serial, record in sorted((int(key), record) for key, record in self.store.all("outbox")):
-            fields = record["letter"]
-            self._unclaimed[record["channel"]].append(Letter(**fields | {"lane": Lane(fields["lane"])}))
-            self.serials = itertools.count(serial + 1)
+        for name, message in sorted(self.store.load("outbox", _parse).values(), key=lambda pair: pair[1].serial):
+            if name in self.queues:
+                self.queues[name].admit(message)
+            else:
+                self._unclaimed[name].append(message)
+            self.serials = itertools.count(message.serial + 1)
 
-    def add(self, line: Line) -> None:
-        """The line takes over what waits under its name."""
-        self.remove(line.name)
-        self.lines[line.name] = line
-        for letter in self._unclaimed.pop(line.name, ()):
-            line.admit(letter)
-        self._launch(line)
+    def add(self, queue: ChannelQueue) -> None:
+        """The queue takes over what waits under its name."""
+        self.remove(queue.name)
+        self.queues[queue.name] = queue
+        for message in self._unclaimed.pop(queue.name, ()):
+            queue.admit(message)
+        self._launch(queue)
 
     def remove(self, name: str) -> None:
         if task := self._tasks.pop(name, None):
             task.cancel()
-        if (line := self.lines.pop(name, None)) is not None:
-            self._unclaimed[name] = sorted(line, key=lambda letter: letter.serial)
-            if line.error:
-                line.report("notify", None)
+        if (queue := self.queues.pop(name, None)) is not None:
+            self._unclaimed[name] = sorted(queue, key=lambda message: message.serial)
+            if queue.error:
+                queue.report("notify", None)
 
     def drop_unclaimed(self) -> None:
         while self._unclaimed:
-            name, letters = self._unclaimed.popitem()
-            if letters:
-                log.warning("channel %s is no longer configured: its %d messages are dropped", name, len(letters))
-            for letter in letters:
-                self.store.put("outbox", str(letter.serial), None)
-                self.on_result(name, letter, "cancelled")
+            name, messages = self._unclaimed.popitem()
+            if messages:
+                log.warning("channel %s is no longer configured: its %d messages are dropped", name, len(messages))
+            for message in messages:
+                self.store.put("outbox", str(message.serial), None)
+                self.on_result(name, message, "cancelled")
 
     async def run(self) -> None:
         self.drop_unclaimed()
         try:
             async with asyncio.TaskGroup() as self._group:
-                for line in self.lines.values():
-                    self._launch(line)
+                for queue in self.queues.values():
+                    self._launch(queue)
                 await asyncio.Future()
         finally:
             self._group = None
 
-    def _launch(self, line: Line) -> None:
+    def _launch(self, queue: ChannelQueue) -> None:
         if self._group:
-            self._tasks[line.name] = self._group.create_task(line.run())
+            self._tasks[queue.name] = self._group.create_task(queue.run())

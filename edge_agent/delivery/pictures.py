@@ -1,11 +1,9 @@
 """The camera frame that goes with an alarm."""
 
-from functools import partial
-
 from edge_agent.config.sensor import Sensor
-from edge_agent.daemon.service import Host
+from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
-from edge_agent.events import Payload
+from edge_agent.events import Event, ZoneReport
 from edge_agent.tasks import in_thread
 
 KEPT = 8
@@ -14,26 +12,26 @@ KEPT = 8
 class Pictures:
     """Holds the frames of the latest alarms, so that a message that leaves late still shows what raised it."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, live: LiveSite) -> None:
+        self._live = live
         self._frames: dict[str, tuple[bytes, Sensor]] = {}
 
-    def remember(self, event: Payload) -> None:
-        if event.get("state") not in ("fire", "warning"):
+    def remember(self, event: Event) -> None:
+        if not isinstance(event, ZoneReport) or event.state not in ("fire", "warning"):
             return
-        for name in (item["sensor"] for item in event["evidence"]):  # the strongest camera comes first
-            if name in self._host.cameras and (frame := self._host.latest_frame(name)):
-                self._frames[event["id"]] = frame, self._host.cameras[name].sensor
+        for name in (item.sensor for item in event.evidence):  # the strongest camera comes first
+            if name in self._live.cameras and (frame := self._live.frames.get(name)):
+                self._frames[event.id] = frame, self._live.cameras[name].sensor
                 if len(self._frames) > KEPT:
                     del self._frames[next(iter(self._frames))]
                 return
 
-    async def jpeg(self, event: Payload) -> bytes | None:
-        if event["id"] not in self._frames:
+    async def jpeg(self, event: Event) -> bytes | None:
+        if event.id not in self._frames:
             return None
         from edge_agent.vision.frames import preview  # a site without cameras never loads Pillow
 
         try:
-            return await in_thread(partial(preview, *self._frames[event["id"]]))
+            return await in_thread(preview, *self._frames[event.id])
         except InputError:
             return None

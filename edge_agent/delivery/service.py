@@ -1,72 +1,92 @@
-"""Takes each event, stores it together with the state that it stems from, and only then sends it."""
+"""Takes each event, stores it together with the state that it stems from, and only then sends it.
+
+An error here is never passed over. The step is tried again. If it fails again, the event is stored and `run` raises
+the error, which ends the daemon: the next start begins with a clean memory, and takes up the stored event.
+"""
 
 import asyncio
 import contextlib
-import time
+import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from edge_agent.daemon.service import Host
-from edge_agent.daemon.shared import SharedService
-from edge_agent.delivery.broker_queue import BrokerLine
-from edge_agent.delivery.dispatch import Dispatcher, is_redundant
-from edge_agent.delivery.notification import Lane, Letter, Result, Send, is_fault
+from edge_agent.delivery.broker_queue import BrokerQueue
+from edge_agent.delivery.dispatch import Dispatcher
+from edge_agent.delivery.link import Link
+from edge_agent.delivery.notification import Notification, Priority, Result, is_fault, state_of
 from edge_agent.delivery.outbox import Outbox
-from edge_agent.delivery.sender_queue import ChannelLine
+from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
-from edge_agent.events import Payload
-from edge_agent.store.checkpoint import SiteMemory
+from edge_agent.events import Event, Publish, ReportFault, ShutdownCommand, ZoneEvent, parse_event, zone_of
+from edge_agent.store.checkpoint import Checkpoint
 from edge_agent.store.incidents import IncidentLog
-from edge_agent.store.recorder import Recorder
 from edge_agent.store.records import Store
+from edge_agent.store.stamp import age, parse_stamp, same_boot, stamp
+from edge_agent.tasks import Callbacks
+
+log = logging.getLogger(__name__)
 
 SLICE = 32  # of a larger batch, the zones with an alarm go at once and the rest in slices
 DRAIN_S = 1.0
+UNDELIVERED = "undelivered"
+FRESH_WARRANT_S = 30.0  # a shutdown is never ordered on old news
 
 
-def _is_urgent(event: Payload) -> bool:
-    return not is_fault(event) and event.get("state") != "normal"
+def _is_alarm(event: Event) -> bool:
+    return not is_fault(event) and state_of(event) != "normal"
 
 
-class Delivery(SharedService):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        self.store = Store(host.site.state_folder, host.report)
-        self.incidents = IncidentLog(self.store)
-        self.recorder = Recorder(host, self.incidents)
-        self.outbox = Outbox(host, self.store, self._on_result)
-        self._memory = SiteMemory(host, self.store)
-        self._alerts = BrokerLine(self.outbox)
-        self._dispatcher = Dispatcher(host, self.outbox, self.incidents)
-        self._wants: dict[str, Callable[[Payload], bool]] = {self._alerts.name: lambda event: True}
+def _error_of(step: Callable[[], object]) -> Exception | None:
+    """Try the step, twice if need be."""
+    try:
+        step()
+    except Exception:
+        log.exception("delivery failed, and is tried again")
+        try:
+            step()
+        except Exception as error:
+            return error
+    return None
+
+
+class Delivery:
+    def __init__(
+        self,
+        live: LiveSite,
+        store: Store,
+        checkpoint: Checkpoint,
+        incidents: IncidentLog,
+        link: Link,
+        publish: Publish,
+        report: ReportFault,
+    ) -> None:
+        self._live, self._store, self._checkpoint, self._incidents = live, store, checkpoint, incidents
+        self._publish, self._report = publish, report
+        self._callbacks = Callbacks()
+        self.outbox = Outbox(live, store, report, self._callbacks, self._on_result)
+        self._alerts = BrokerQueue(self.outbox, link)
+        self._dispatcher = Dispatcher(live, self.outbox, incidents, link, publish)
         self._alarmed: set[str] = set()  # zones in warning or fire
-        self._deferred: dict[str | None, list[Payload]] = {}  # by zone
+        self._deferred: dict[str | None, list[Event]] = {}  # by zone
         self._next_slice: asyncio.Handle | None = None
 
-    def add_channel(self, name: str, send: Send, wants: Callable[[Payload], bool]) -> None:
-        """Deliver each event that it `wants`, as it is. Call it during start, with one of RESERVED_CHANNELS."""
-        self.outbox.add(ChannelLine(name, self.outbox, send))
-        self._wants[name] = wants
-
-    async def start(self) -> None:
-        await self.store.open()
-        self.incidents.load()
-        self.outbox.load()
+    def start(self, restored: Sequence[Event]) -> None:
+        """Take up what the last run left. `restored` are the events of restoring the engine."""
         self.outbox.add(self._alerts)
+        self.outbox.load()
         self._dispatcher.configure()
-        events = self._memory.restore()
-        self._dispatcher.attention.recall()
+        self._dispatcher.filter.recall()
+        self._take_undelivered()
         # A latch that the log lacks has lost its messages too, so it is told again.
-        latched = self._reconcile()
-        unlogged = {zone for zone, incident in latched.items() if self.incidents.get(incident) is None}
-        if unlogged:
-            events += [e for e in self.host.engine.latest_events() if e.type == "zone" and e.zone in unlogged]
-        self.host.announce([event.payload(self.host.site.site, time.time()) for event in events])
-        for incident in self.incidents.open.values():
+        unlogged = {zone for zone, incident in self._reconcile().items() if self._incidents.get(incident) is None}
+        latest = self._live.engine.latest_events() if unlogged else []
+        self._publish([*restored, *(e for e in latest if isinstance(e, ZoneEvent) and e.zone in unlogged)])
+        for incident in self._incidents.open.values():
             self._dispatcher.report_shutdowns(incident)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as jobs:
-            for part in (self.store, self._memory, self.outbox, self._dispatcher):
+            for part in (self.outbox, self._dispatcher, self._callbacks):
                 jobs.create_task(part.run())
 
     async def stop(self) -> None:
@@ -74,86 +94,104 @@ class Delivery(SharedService):
             self._take_slice()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._alerts.drain(), DRAIN_S)
-        self._memory.save_all()
-        await self.store.close()
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        if len(payloads) <= SLICE and not self._deferred:
-            self._take(payloads)
+    def on_events(self, events: Sequence[Event]) -> None:
+        if len(events) <= SLICE and not self._deferred:
+            self._take(events)
             return
-        for event in payloads:
-            self._deferred.setdefault(event.get("zone"), []).append(event)
-        urgent = dict.fromkeys(event.get("zone") for event in payloads if _is_urgent(event))
+        for event in events:
+            self._deferred.setdefault(zone_of(event), []).append(event)
         self._schedule_slice()
-        self._take([event for zone in urgent for event in self._deferred.pop(zone)])
+        alarmed = dict.fromkeys(zone_of(event) for event in events if _is_alarm(event))
+        self._take([event for zone in alarmed for event in self._deferred.pop(zone)])
 
     def on_connection(self, connected: bool) -> None:
-        self._alerts.flush(backlog=True)
+        self._callbacks.call(partial(self._alerts.flush, backlog=True))
 
     def on_reload(self) -> None:
-        self._memory.on_reload()
-        self._reconcile()
+        self._callbacks.call(self._reconcile)
         try:
             self._dispatcher.configure()
-            self.host.report("channels", None)
+            self._report("channels", None)
         except InputError as error:
-            self.host.report("channels", f"the old channels stay in use: {error}")
+            self._report("channels", f"the old channels stay in use: {error}")
 
     def _schedule_slice(self) -> None:
         if self._deferred and self._next_slice is None:
-            self._next_slice = asyncio.get_running_loop().call_soon(self._take_slice)
+            self._next_slice = self._callbacks.soon(self._take_slice)
 
     def _take_slice(self) -> None:
         self._next_slice = None
-        events: list[Payload] = []
+        events: list[Event] = []
         while self._deferred and len(events) < SLICE:
             events += self._deferred.pop(next(iter(self._deferred)))
         self._schedule_slice()
         self._take(events)
 
-    def _take(self, payloads: Sequence[Payload]) -> None:
-        lines = [(line, self._wants[name]) for name, line in self.outbox.lines.items() if name in self._wants]
-        try:
-            with self.store.transaction():
-                lanes = [self._lane(event) for event in payloads]
-                for event, lane in zip(payloads, lanes, strict=True):
-                    for line, wants in lines:
-                        if wants(event) and not is_redundant(event, line):
-                            line.post(event, lane)
-                # A latch or a shelf is saved with its event. A sensor's health can be found again.
-                self._memory.save_soon(event["zone"] for event in payloads if event.get("zone"))
-                alarms = (event for event, lane in zip(payloads, lanes, strict=True) if lane is Lane.ALARM)
-                self._memory.save({event["zone"] for event in alarms if event.get("zone")})
-                self._dispatcher.dispatch(payloads)
-        finally:
-            self._alerts.flush()
+    def _take(self, events: Sequence[Event]) -> None:
+        with self._store.transaction():
+            # Not worth a restart, which would lose the very latch that could not be saved.
+            if error := _error_of(partial(self._save_zones, events)):
+                self._report("memory", f"the state of the zones cannot be saved: {error!r}")
+            for event in events:
+                if error := _error_of(partial(self._queue, event)):
+                    record = {"event": event.payload(), "failed": stamp()}
+                    self._store.put(UNDELIVERED, str(len(self._store.keys(UNDELIVERED))), record)
+                    self._callbacks.fail(error)
+            if error := _error_of(self._dispatcher.post_faults):
+                self._callbacks.fail(error)
+        if error := _error_of(self._alerts.flush):
+            self._callbacks.fail(error)
 
-    def _lane(self, event: Payload) -> Lane:
-        if event["type"] != "zone":
-            return Lane.FAULT if is_fault(event) else Lane.ALARM
-        # The end of an alarm belongs with the alarm, and the end of blindness with the faults.
-        if _is_urgent(event):
-            self._alarmed.add(event["zone"])
-        elif event["zone"] in self._alarmed:
-            self._alarmed.remove(event["zone"])
-        else:
-            return Lane.FAULT
-        return Lane.ALARM
+    def _take_undelivered(self) -> None:
+        """Their last try: one event that always fails must not keep the agent from starting."""
+        kept = self._store.load(UNDELIVERED, lambda _, kept: (parse_event(kept["event"]), parse_stamp(kept["failed"])))
+        with self._store.transaction():
+            for key in sorted(kept, key=int):
+                event, failed = kept[key]
+                if event.type == "shutdown_warranted" and not (same_boot(failed) and age(failed) < FRESH_WARRANT_S):
+                    self._report(
+                        "delivery", f"the shutdown of {zone_of(event)} was never sent: check the plant by hand"
+                    )
+                elif error := _error_of(partial(self._queue, event)):
+                    self._report("delivery", f"the {event.type} event {event.id} cannot be sent: {error!r}")
+                self._store.put(UNDELIVERED, key, None)
+            self._dispatcher.post_faults()
+
+    def _save_zones(self, events: Sequence[Event]) -> None:
+        """A latch or a shelf is saved with its event. A sensor's health can be found again, so it may wait."""
+        self._checkpoint.save_soon(zone for event in events if (zone := zone_of(event)))
+        changed = (event for event in events if _is_alarm(event) or self._ends_alarm(event))
+        self._checkpoint.save({zone for event in changed if (zone := zone_of(event))})
+
+    def _queue(self, event: Event) -> None:
+        priority = self._priority(event)
+        for queue in self.outbox.queues.values():
+            if queue.wants(event):
+                queue.post(event, priority)
+        self._dispatcher.dispatch(event)
+        if isinstance(event, ZoneEvent):
+            (self._alarmed.add if _is_alarm(event) else self._alarmed.discard)(event.zone)
+
+    def _priority(self, event: Event) -> Priority:
+        """The end of an alarm belongs with the alarm, and the end of blindness with the faults."""
+        return Priority.ALARM if _is_alarm(event) or self._ends_alarm(event) else Priority.FAULT
+
+    def _ends_alarm(self, event: Event) -> bool:
+        return isinstance(event, ZoneEvent) and event.zone in self._alarmed
 
     def _reconcile(self) -> dict[str, str]:
         """Close the logged incidents that the engine does not have. Returns those that it has, by zone."""
-        statuses = [self.host.engine.zone_status(zone) for zone in self.host.site.zones]
+        statuses = [self._live.engine.zone_status(zone) for zone in self._live.site.zones]
         self._alarmed = {status.zone for status in statuses if status.state in ("fire", "warning")}
         latched = {status.zone: status.incident for status in statuses if status.incident}
-        for incident in [
-            incident for zone, incident in self.incidents.open.items() if latched.get(zone) != incident.id
-        ]:
-            self.incidents.abandon(incident, "its zone left the site file, or its saved state was unusable")
+        for incident in [each for zone, each in self._incidents.open.items() if latched.get(zone) != each.id]:
+            self._incidents.abandon(incident, "its zone left the site file, or its saved state was unusable")
             self._dispatcher.end_shutdowns(incident)
-            self.host.report(f"incident:{incident.zone}", f"the fire alarm in {incident.zone} ended without a reset")
+            self._report(f"incident:{incident.zone}", f"the fire alarm in {incident.zone} ended without a reset")
         return latched
 
-    def _on_result(self, channel: str, letter: Letter, result: Result) -> None:
-        self.incidents.note_delivery(channel, letter.event, result, letter.attempts, letter.error)
-        if letter.event["type"] == "shutdown":
-            self._dispatcher.on_shutdown_result(channel, letter, result)
+    def _on_result(self, channel: str, message: Notification, result: Result) -> None:
+        self._incidents.note_delivery(channel, message.event, result, message.attempts, message.error)
+        if isinstance(message.event, ShutdownCommand):
+            self._dispatcher.on_shutdown_result(channel, message, result)

@@ -4,24 +4,26 @@ import asyncio
 import contextlib
 import hashlib
 import time
+from dataclasses import replace
 
 import orjson
 
 from edge_agent.config.delivery import Notify
-from edge_agent.daemon.service import Link
-from edge_agent.delivery.notification import Lane, Letter, Result, Send, SendError
-from edge_agent.delivery.outbox import Line, Outbox
+from edge_agent.delivery.link import Link
+from edge_agent.delivery.notification import Notification, Priority, Result, Send, SendError
+from edge_agent.delivery.outbox import ChannelQueue, Outbox
 from edge_agent.delivery.sender_queue import attempt, back_off
-from edge_agent.events import Payload, iso_time
+from edge_agent.events import Event, IncidentEvent, ShutdownCommand, ZoneEvent, iso_time, report_fields
 from edge_agent.store.stamp import age, same_boot
 
 CONFIRM_WAIT_S = 5.0
 
 
-def shutdown_command(fire: Payload, warrant: Payload, expires: float) -> Payload:
+def shutdown_command(fire: ZoneEvent, warrant: IncidentEvent, expires: float) -> ShutdownCommand:
     """Its id is the idempotency key, and follows from the site and the incident alone."""
-    key = hashlib.sha256(orjson.dumps([warrant["site"], warrant["incident"]])).hexdigest()[:32]
-    return fire | warrant | {"id": f"shutdown-{key}", "type": "shutdown", "expires": iso_time(time.time() + expires)}
+    key = hashlib.sha256(orjson.dumps([warrant.site, warrant.incident])).hexdigest()[:32]
+    report, until = report_fields(replace(fire, reason=warrant.reason)), iso_time(time.time() + expires)
+    return ShutdownCommand(id=f"shutdown-{key}", time=warrant.time, site=warrant.site, expires=until, **report)
 
 
 class Confirmations:
@@ -37,14 +39,16 @@ class Confirmations:
             self._waiting[answers] = []
             self._link.subscribe(answers, lambda payload, retained: self._heard(answers, payload, retained))
 
-        async def send(command: Payload) -> None:
+        async def send(command: Event) -> None:
             if not self._link.connected:
                 raise SendError("the broker is away")
             exact = notify.confirm_payload is not None
-            wait = (notify.confirm_payload or command["id"], exact, asyncio.Event())
+            wait = (notify.confirm_payload or command.id, exact, asyncio.Event())
             self._waiting[answers].append(wait)
             # QoS 0, which a broker does not keep for a device that is offline and hand over hours later.
-            self._link.publish(topic, orjson.dumps(command) if notify.payload is None else notify.payload.encode())
+            self._link.publish(
+                topic, orjson.dumps(command.payload()) if notify.payload is None else notify.payload.encode()
+            )
             try:
                 async with asyncio.timeout(CONFIRM_WAIT_S):
                     await wait[-1].wait()
@@ -63,42 +67,42 @@ class Confirmations:
                 confirmed.set()
 
 
-class ShutdownLine(Line):
+class ShutdownQueue(ChannelQueue):
     """Each command has a task, so that one zone's dead relay holds up no other's."""
 
     def __init__(self, name: str, outbox: Outbox, send: Send, notify: Notify) -> None:
         super().__init__(name, outbox)
         self.send, self._notify = send, notify
-        self._new: asyncio.Queue[Letter] = asyncio.Queue()
+        self._new: asyncio.Queue[Notification] = asyncio.Queue()
 
-    def admit(self, letter: Letter) -> None:
-        super().admit(letter)
-        self._new.put_nowait(letter)
+    def admit(self, message: Notification) -> None:
+        super().admit(message)
+        self._new.put_nowait(message)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as commands:
             while True:
                 commands.create_task(self._pursue(await self._new.get()))
 
-    async def _pursue(self, letter: Letter) -> None:
-        # After an edit of the site file, the name under which the letter waited may be another device's.
-        if letter.event["type"] != "shutdown" or not self._notify.covers(letter.event["zone"]):
-            letter.error = "the channel was changed"
-            self.finish(letter, "expired")
+    async def _pursue(self, message: Notification) -> None:
+        # After an edit of the site file, the name under which the message waited may be another device's.
+        if not isinstance(message.event, ShutdownCommand) or not self._notify.covers(message.event.zone):
+            message.error = "the channel was changed"
+            self.finish(message, "expired")
             return
         result: Result = "expired"
         expires = self._notify.expires
         # After a reboot nothing says for sure how old the command is.
-        remaining = expires - age(letter.posted) if same_boot(letter.posted) else 0
+        remaining = expires - age(message.posted) if same_boot(message.posted) else 0
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(remaining):
-                while remaining > 0 and letter in self and age(letter.posted) < expires:
+                while remaining > 0 and message in self and age(message.posted) < expires:
                     began = time.monotonic()
-                    if (failure := await attempt(self, self.send, letter)) is None:
+                    if (failure := await attempt(self, self.send, message)) is None:
                         result = "delivered"
                         break
                     # After a wait for confirmation there is no pause, in which a slow device's answer would be missed.
-                    pause = min(back_off(letter.attempts, Lane.ALARM), 1) - (time.monotonic() - began)
+                    pause = min(back_off(message.attempts, Priority.ALARM), 1) - (time.monotonic() - began)
                     if (pause := max(failure.retry_after, pause)) > 0:
                         await asyncio.sleep(pause)
-        self.finish(letter, result)
+        self.finish(message, result)

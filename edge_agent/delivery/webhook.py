@@ -15,15 +15,15 @@ from yarl import URL
 
 from edge_agent.config.delivery import Notify
 from edge_agent.config.fleet import is_loopback
+from edge_agent.config.tokens import sign
 from edge_agent.delivery.notification import SendError
 from edge_agent.errors import InputError
-from edge_agent.events import Payload
-from edge_agent.store.tokens import sign
+from edge_agent.events import Event
 
 log = logging.getLogger(__name__)
 
 # The JPEG that goes with an event, if there is one.
-Picture: TypeAlias = Callable[[Payload], Awaitable[bytes | None]]
+Picture: TypeAlias = Callable[[Event], Awaitable[bytes | None]]
 
 _ABOUT_THIS_MESSAGE = (400, 409, 413, 415, 422)
 _ABOUT_THE_SERVICE = (429, 502, 503, 504)
@@ -67,11 +67,12 @@ class Webhook:
         self._timeout = notify.timeout
         self._picture = picture if notify.frame else None
 
-    async def __call__(self, event: Payload) -> None:
+    async def __call__(self, event: Event) -> None:
+        payload = event.payload()
         if self._picture and (jpeg := await self._picture(event)):
-            event = event | {"frame": base64.b64encode(jpeg).decode()}
-        body = orjson.dumps(event, option=orjson.OPT_SERIALIZE_NUMPY)
-        headers = self._headers | {"Idempotency-Key": event["id"]}
+            payload["frame"] = base64.b64encode(jpeg).decode()
+        body = orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY)
+        headers = self._headers | {"Idempotency-Key": event.id}
         if self._key:
             sent = str(int(time.time()))
             signature = sign(self._key, f"{sent}.{self._url.name}.".encode() + body)

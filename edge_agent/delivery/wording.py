@@ -2,7 +2,20 @@
 
 from collections import Counter
 
-from edge_agent.events import Payload
+from edge_agent.events import (
+    ActionEvent,
+    Event,
+    FaultDigest,
+    IncidentEvent,
+    RepeatEvent,
+    SensorEvent,
+    ShutdownResult,
+    SystemEvent,
+    ZoneEvent,
+    ZoneReport,
+    incident_of,
+    zone_of,
+)
 
 SMS_LENGTH = 160
 # One character outside GSM 03.38 cuts an SMS to 70, and one of its extension table counts twice.
@@ -39,20 +52,20 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
 
 
-def title(event: Payload) -> str:
+def title(event: Event) -> str:
     """What and where."""
-    return f"{_label(event)}: {event['site']}" + (f" {event['zone']}" if event.get("zone") else "")
+    return f"{_label(event)}: {event.site} {zone_of(event) or ''}".rstrip()
 
 
-def describe(event: Payload) -> str:
+def describe(event: Event) -> str:
     """One line."""
     return f"{title(event)}{_certainty(event)}: {_why(event)}".removesuffix(": ")
 
 
-def sms(event: Payload) -> str:
+def sms(event: Event) -> str:
     """Fits one SMS. Long names and reasons are cut; how sure and when are not."""
-    parts = [text.translate(_TO_GSM) for text in (event["site"], event.get("zone") or "", _why(event))]
-    head, certainty, when = f"{_label(event)}: ", _certainty(event), f" {event['time'][11:16]}Z"
+    parts = [text.translate(_TO_GSM) for text in (event.site, zone_of(event) or "", _why(event))]
+    head, certainty, when = f"{_label(event)}: ", _certainty(event), f" {event.time[11:16]}Z"
     if _GSM_BASIC.issuperset("".join(parts)):
         room = SMS_LENGTH
     else:
@@ -65,31 +78,32 @@ def sms(event: Payload) -> str:
     return f"{head}{site} {zone}".rstrip() + f"{certainty}: {why}".removesuffix(": ") + when
 
 
-def letter(event: Payload) -> str:
+def full_text(event: Event) -> str:
     """For channels with room: the line, the time, and the evidence or the faults."""
-    lines = [describe(event), f"Time: {event['time']}"]
-    if event.get("incident"):
-        lines.append(f"Incident: {event['incident']}")
-    for item in event.get("evidence", [])[:8]:
-        value = "no reading" if item["value"] is None else f"{item['value']:.4g}"
-        score = "" if item["p_fire"] is None else f", p(fire) {item['p_fire']:.2f}"
-        notes = [item["health"], "past its level" if item.get("past_level") else None, item.get("suppressed")]
-        lines.append(f"- {item['sensor']} ({item['kind']}): {value}{score}, {', '.join(filter(None, notes))}")
-    members = event.get("events", [])[:20]
-    lines += [f"- {describe(member)}" for member in members]
-    if (rest := event.get("count", 0) - len(members)) > 0:
-        lines.append(f"- and {rest} more")
+    lines = [describe(event), f"Time: {event.time}"]
+    if incident := incident_of(event):
+        lines.append(f"Incident: {incident}")
+    for item in event.evidence[:8] if isinstance(event, ZoneReport) else ():
+        value = "no reading" if item.value is None else f"{item.value:.4g}"
+        score = "" if item.p_fire is None else f", p(fire) {item.p_fire:.2f}"
+        notes = [item.health, "past its level" if item.past_level else None, item.suppressed]
+        lines.append(f"- {item.sensor} ({item.kind}): {value}{score}, {', '.join(filter(None, notes))}")
+    if isinstance(event, FaultDigest):
+        members = event.events[:20]
+        lines += [f"- {describe(member)}" for member in members]
+        if (rest := event.count - len(members)) > 0:
+            lines.append(f"- and {rest} more")
     return "\n".join(lines)
 
 
-def summarise(faults: list[Payload]) -> str:
+def summarise(faults: list[ZoneEvent | SensorEvent]) -> str:
     """Such as "2 zones blind, 12 sensors silent"."""
     counts: Counter[tuple[str, str]] = Counter()
     for event in faults:
-        if event["type"] == "zone":
-            counts["zone", "blind" if event["state"] == "blind" else "no longer blind"] += 1
+        if isinstance(event, ZoneEvent):
+            counts["zone", "blind" if event.state == "blind" else "no longer blind"] += 1
         else:
-            counts["sensor", (event["reason"] or "recovered").replace("_", " ")] += 1
+            counts["sensor", (event.reason or "recovered").replace("_", " ")] += 1
     ordered = sorted(counts.items(), key=lambda item: (item[0] != ("zone", "blind"), -item[1]))
     return ", ".join(f"{count} {noun}{'s' * (count > 1)} {state}" for (noun, state), count in ordered)
 
@@ -98,31 +112,38 @@ def _width(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def _label(event: Payload) -> str:
-    if event["type"] == "zone":
-        return _STATES[event["state"]]
-    if event["type"] in ("sensor", "system"):
-        return {"faulty": "Fault", "warming": "Warming up"}.get(event["health"], "Recovered")
-    return _LABELS.get(event["type"], str(event["type"]))
+def _label(event: Event) -> str:
+    if isinstance(event, ZoneEvent):
+        return _STATES[event.state]
+    if isinstance(event, SensorEvent | SystemEvent):
+        return {"faulty": "Fault", "warming": "Warming up"}.get(event.health, "Recovered")
+    return _LABELS.get(event.type, event.type)
 
 
-def _certainty(event: Payload) -> str:
-    return f" (belief {event['belief']:.0%})" if event.get("state") in ("fire", "warning") else ""
+def _certainty(event: Event) -> str:
+    if isinstance(event, ZoneReport) and event.state in ("fire", "warning"):
+        return f" (belief {event.belief:.0%})"
+    return ""
 
 
-def _why(event: Payload) -> str:
-    if "by" not in event:
-        subject = event.get("sensor") or event.get("component")
-        waited = f"for {duration(event['unacknowledged_s'])}" if "unacknowledged_s" in event else None
-        detail = f"({event['detail']})" if event.get("detail") else None
-        cause = " ".join(filter(None, (subject, event.get("reason"), detail)))
-        return ", ".join(filter(None, (cause, waited)))
-    words = (
-        event.get("sensor"),
-        ", ".join(event.get("kinds") or ()),
-        event.get("outcome") and f"as {event['outcome'].replace('_', ' ')}",
-        event.get("seconds") and f"for {duration(event['seconds'])}",
-        event["by"] and f"by {event['by']}",
-        event.get("note") and f"({' '.join(event['note'].split())})",
-    )
+def _why(event: Event) -> str:
+    words: list[str | None] = []
+    match event:
+        case RepeatEvent():
+            return f"{event.reason}, for {duration(event.unacknowledged_s)}"
+        case ZoneReport() | IncidentEvent() | ShutdownResult() | FaultDigest():
+            return event.reason
+        case SensorEvent():
+            words = [event.sensor, event.reason, event.detail and f"({event.detail})"]
+        case SystemEvent():
+            words = [event.component, event.reason]
+        case ActionEvent():
+            words = [
+                event.sensor,
+                ", ".join(event.kinds),
+                event.outcome and f"as {event.outcome.replace('_', ' ')}",
+                f"for {duration(event.seconds)}" if event.seconds else None,
+                event.by and f"by {event.by}",
+                event.note and f"({' '.join(event.note.split())})",
+            ]
     return " ".join(filter(None, words))

@@ -10,19 +10,19 @@ from edge_agent.config.site import Site
 from edge_agent.engine import snapshot, stages
 from edge_agent.engine.alarms.actions import Action
 from edge_agent.engine.alarms.lifecycle import ACKNOWLEDGED, CLEARED
-from edge_agent.engine.alarms.rules import Opinion
+from edge_agent.engine.alarms.rules import FusionResult
 from edge_agent.engine.alarms.shelves import Shelf, Shelves
 from edge_agent.engine.alarms.status import SensorStatus, ZoneStatus
-from edge_agent.engine.alarms.zone import Journal
+from edge_agent.engine.alarms.zone import EventBuffer, ZoneAlarm
 from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.intake import Intake
-from edge_agent.engine.parts import Batch, Channel, Zone
+from edge_agent.engine.parts import Batch, SensorSlot, Zone
+from edge_agent.engine.saved import FORMAT, LONG_AGO
 from edge_agent.engine.scoring import Scorer
 from edge_agent.errors import InputError, RefusedError
-from edge_agent.events import ActionEvent, Event, SensorEvent, ZoneEvent
+from edge_agent.events import ActionEvent, ActionType, Event, SensorEvent, ZoneEvent
 from edge_agent.inference.bundle import Models
 from edge_agent.readings import KINDS, Reading
-from edge_agent.saved import LONG_AGO
 
 
 class Engine:
@@ -36,15 +36,15 @@ class Engine:
         self.observer: Callable[[stages.Trace], None] | None = None
         self.counts: Counter[tuple[str, str]] = Counter()  # by (kind, "scored" | "skipped" | "invalid")
         self._run_id, self._numbers = run_id, itertools.count(1)
-        self._journal, self._shelves = Journal(self.new_id), Shelves()
+        self._buffer, self._shelves = EventBuffer(self.new_id), Shelves()
         in_use = {sensor.kind for sensor in site.sensor}
         self._kinds = [kind for kind in KINDS if kind in in_use]
         self._zones = {
-            name: Zone(name, sensors, self._kinds, site.fusion, self._journal, now)
+            name: Zone(ZoneAlarm(name, sensors, site.fusion, self._buffer, now), sensors, self._kinds, site.fusion, now)
             for name, sensors in site.zones.items()
         }
-        self._channels = {channel.sensor.id: channel for zone in self._zones.values() for channel in zone.channels}
-        self._intake = Intake(self._channels, self.counts, now)
+        self._slots = {slot.sensor.id: slot for zone in self._zones.values() for slot in zone.slots}
+        self._intake = Intake(self._slots, self.counts, now)
         self._started = now
         self.swap_models(models)
 
@@ -61,7 +61,7 @@ class Engine:
 
         An action takes no time: it applies to the state after the last step, and sensors' deadlines wait for the next.
         """
-        zone = self._channel(action.sensor).zone if action.sensor else self._zone(action.zone or "")
+        zone = self._slot(action.sensor).zone if action.sensor else self._zone(action.zone or "")
         alarm, incident = zone.alarm, zone.alarm.incident
         if action.incident not in (None, incident):
             raise RefusedError(f"incident {action.incident!r} is not the one open in zone {alarm.name!r}")
@@ -72,8 +72,8 @@ class Engine:
             case "reset":
                 alarm.reset()
                 details["outcome"] = action.outcome
-                for channel in zone.channels:
-                    channel.monitor.note_reset(now)
+                for slot in zone.slots:
+                    slot.monitor.note_reset(now)
             case "shelve" | "permit":
                 kinds = tuple(action.kinds) if action.action == "permit" else ()
                 self._shelves.add(Shelf(alarm.name, action.sensor, kinds, by, action.note, now + action.seconds))
@@ -86,7 +86,7 @@ class Engine:
                 self._shelves.remove(shelf)
             case "drill":
                 incident = None
-        self._journal.events.append(
+        self._buffer.events.append(
             ActionEvent(
                 id=self.new_id(), type=action.action, t=now, zone=alarm.name, by=by, incident=incident, **details
             )
@@ -99,39 +99,39 @@ class Engine:
 
     def swap_models(self, models: Models) -> None:
         """Between two steps. All that was learned of the sensors stays."""
-        self._scorer = Scorer(self.site, self._channels.values(), models, self.counts)
+        self._scorer = Scorer(self.site, self._slots.values(), models, self.counts)
         self.models = models
 
     def is_calm(self, sensor: str) -> bool:
         """True if the camera's zone has no incident and no sensor of another kind there is rising."""
-        channel = self._channel(sensor)
-        rising = any(other.sensor.kind != channel.sensor.kind for other in channel.zone.group.risen)
-        return not rising and channel.alarm.incident is None
+        slot = self._slot(sensor)
+        rising = any(other.sensor.kind != slot.sensor.kind for other in slot.zone.group.risen)
+        return not rising and slot.alarm.incident is None
 
     def latest_events(self) -> list[ZoneEvent | SensorEvent]:
         """Each zone's and each sensor's latest event, or one for its starting state."""
-        latest = self._journal.latest
+        latest = self._buffer.latest
         for name, zone in self._zones.items():
             if ("zone", name) not in latest:
                 latest["zone", name] = zone.alarm.zone_event(self._started)
-        for name, channel in self._channels.items():
+        for name, slot in self._slots.items():
             if ("sensor", name) not in latest:
-                latest["sensor", name] = channel.alarm.sensor_event(self._started, channel.witness)
+                latest["sensor", name] = slot.alarm.sensor_event(self._started, slot.state)
         return list(latest.values())
 
     def zone_status(self, zone: str) -> ZoneStatus:
         alarm = self._zone(zone).alarm
-        opinion = Opinion(*alarm.opinion)
+        fused = FusionResult(*alarm.fused)
         return ZoneStatus(
             zone=zone,
             state=alarm.state,
             reason=alarm.reason,
             since=alarm.since,
             verdict=alarm.verdict,
-            belief=opinion.belief,
-            plausibility=opinion.plausibility,
-            conflict=opinion.conflict,
-            ensemble=opinion.ensemble,
+            belief=fused.belief,
+            plausibility=fused.plausibility,
+            conflict=fused.conflict,
+            ensemble=fused.ensemble,
             incident=alarm.incident,
             acknowledged=alarm.phase in ACKNOWLEDGED,
             cleared=alarm.phase in CLEARED,
@@ -139,19 +139,19 @@ class Engine:
         )
 
     def sensor_status(self, sensor: str) -> SensorStatus:
-        channel = self._channel(sensor)
-        monitor, condition = channel.monitor, channel.monitor.condition
+        slot = self._slot(sensor)
+        monitor, condition = slot.monitor, slot.monitor.condition
         has_baseline = isinstance(monitor, AnalogMonitor) and (monitor.value, monitor.sensor.baseline) != (None, None)
         return SensorStatus(
             sensor=sensor,
-            zone=channel.sensor.zone,
-            kind=channel.sensor.kind,
+            zone=slot.sensor.zone,
+            kind=slot.sensor.kind,
             health=condition.health,
             reason=condition.fault,
             value=monitor.value,
             level=monitor.level,
             baseline=monitor.signal.baseline if isinstance(monitor, AnalogMonitor) and has_baseline else None,
-            p_fire=channel.witness.p_fire,
+            p_fire=slot.state.p_fire,
             weight=condition.weight,
             past_level=condition.past_level,
             suppressed=condition.suppressed,
@@ -160,11 +160,11 @@ class Engine:
 
     def factors(self, sensor: str) -> dict[str, float]:
         """The five factors of the sensor's CWF."""
-        return self._channel(sensor).monitor.factors(self._intake.now)
+        return self._slot(sensor).monitor.factors(self._intake.now)
 
     def shares(self, zone: str) -> dict[str, float]:
         """Each sensor's share of the mass that enters the fusion. Only the strongest of a kind has any."""
-        sources = {channel.sensor.id: channel.source for channel in self._zone(zone).channels}
+        sources = {slot.sensor.id: slot.source for slot in self._zone(zone).slots}
         masses = {name: (s.fire + s.no_fire) * (s.pool.leader is s) for name, s in sources.items()}
         total = sum(masses.values()) or 1
         return {name: mass / total for name, mass in masses.items()}
@@ -173,37 +173,31 @@ class Engine:
         """JSON-safe state: {"format": 1, "zones": {zone: state}}. Each zone's state stands alone, sensors and all."""
         names = self._zones if zones is None else zones
         saved = {
-            name: snapshot.save_zone(self._zone(name), self._shelves, self._journal, self._intake.now) for name in names
+            name: snapshot.save_zone(self._zone(name), self._shelves, self._buffer, self._intake.now) for name in names
         }
-        return {"format": snapshot.FORMAT, "zones": saved}
+        return {"format": FORMAT, "zones": saved}
 
     def restore(self, state: dict[str, Any], downtime: float | dict[str, float] = 0.0) -> list[Event]:
         """Take over a snapshot, also from another config, on a new engine. Raises InputError if it is unreadable.
 
         `downtime` is the time since the snapshot, for all zones or for each. 0 means that no message was missed.
         """
-        if state.get("format") != snapshot.FORMAT:
-            raise InputError(
-                f"the saved state has format {state.get('format')}, and this release reads {snapshot.FORMAT}"
-            )
-        now = self._intake.now
+        zones, now = snapshot.parse(state), self._intake.now
+        gaps = {name: max(downtime.get(name, 0) if isinstance(downtime, dict) else downtime, 0) for name in zones}
         try:
-            gaps = {n: max(downtime.get(n, 0) if isinstance(downtime, dict) else downtime, 0) for n in state["zones"]}
-            for name, saved in state["zones"].items():
+            for name, saved in zones.items():
                 if name in self._zones:
-                    snapshot.load_alarm(self._zones[name], saved, self._journal, now - gaps[name])
-            for name, saved in state["zones"].items():
-                for shelf in snapshot.load_shelves(saved, self._zones, self._channels, now - gaps[name]):
+                    snapshot.load_alarm(self._zones[name], saved, self._buffer, now - gaps[name])
+            for name, saved in zones.items():
+                for shelf in snapshot.load_shelves(saved, self._zones, self._slots, now - gaps[name]):
                     self._shelves.add(shelf)
                 for sensor, of_sensor in saved["sensors"].items():
-                    if sensor in self._channels:
-                        snapshot.load_channel(
-                            self._channels[sensor], of_sensor, self._journal, now - gaps[name], gaps[name]
-                        )
+                    if sensor in self._slots:
+                        snapshot.load_slot(self._slots[sensor], of_sensor, self._buffer, now - gaps[name], gaps[name])
             while (expired := self._shelves.first_to_expire) and expired.until <= now:
                 self._expire(expired, now)
             self._reconsider(self._zones.values(), now)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (KeyError, ValueError) as error:
             raise InputError(f"the saved state is damaged: {error!r}") from error
         return self._drain()
 
@@ -219,16 +213,16 @@ class Engine:
 
     def _take(self, readings: Sequence[Reading], now: float) -> None:
         self._process(self._intake.take(readings, now))
-        stages.run_timers(self._zones, self._journal, self._intake.now)
+        stages.run_timers(self._zones, self._buffer, self._intake.now)
 
     def _process(self, batch: Batch, together: bool = False) -> None:
         if not (rows := batch.rows):
             return
         features, scores = self._scorer.score(batch)
         smoothed, masses = stages.pool(rows, scores, len(self._kinds))
-        fused = stages.opinions(masses, self.site.fusion)
+        fused = stages.fuse(masses, self.site.fusion)
         advice = self._scorer.advise(rows, features) if self._scorer.zone_models else {}
-        stages.decide(rows, smoothed, fused, advice, self._zones, self._journal, together)
+        stages.decide(rows, smoothed, fused, advice, self._zones, self._buffer, together)
         if self.observer:
             self.observer(stages.trace(rows, features, smoothed, masses, fused, advice, self._kinds))
 
@@ -236,24 +230,24 @@ class Engine:
         """Decide afresh, after a change that came with no reading."""
         batch, zones = Batch(), list(zones)
         for zone in zones:
-            for channel in zone.channels:
-                channel.monitor.inhibited = self._shelves.suppression(channel.sensor)
-                self._intake.refresh(channel, batch)
+            for slot in zone.slots:
+                slot.monitor.inhibited = self._shelves.suppression(slot.sensor)
+                self._intake.refresh(slot, batch)
         self._process(batch, together=True)
         for zone in zones:
             zone.alarm.decide(now)
 
     def _expire(self, shelf: Shelf, now: float) -> None:
         self._shelves.remove(shelf)
-        what: Any = "end_permit" if shelf.kinds else "unshelve"
-        self._journal.events.append(
+        what: ActionType = "end_permit" if shelf.kinds else "unshelve"
+        self._buffer.events.append(
             ActionEvent(
                 id=self.new_id(), type=what, t=now, zone=shelf.zone, by=None, sensor=shelf.sensor, note="expired"
             )
         )
 
     def _drain(self) -> list[Event]:
-        events, self._journal.events = self._journal.events, []
+        events, self._buffer.events = self._buffer.events, []
         return events
 
     def _zone(self, name: str) -> Zone:
@@ -261,7 +255,7 @@ class Engine:
             raise InputError(f"no zone {name!r}{did_you_mean(name, list(self._zones))}")
         return self._zones[name]
 
-    def _channel(self, name: str) -> Channel:
-        if name not in self._channels:
-            raise InputError(f"no sensor {name!r}{did_you_mean(name, list(self._channels))}")
-        return self._channels[name]
+    def _slot(self, name: str) -> SensorSlot:
+        if name not in self._slots:
+            raise InputError(f"no sensor {name!r}{did_you_mean(name, list(self._slots))}")
+        return self._slots[name]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.config.site import Site
-from edge_agent.engine.parts import PENDING, Batch, Channel, Row
+from edge_agent.engine.parts import PENDING, Batch, Row, SensorSlot
 from edge_agent.inference.bundle import Models
 from edge_agent.inference.features import FEATURES, RUNNING_VALUES, features_of
 from edge_agent.inference.model import Model
@@ -27,8 +27,8 @@ class ZoneModel:
             features.append(FEATURES.index(feature))
 
     def take(self, row: Row, features: NDArray[np.float32] | None) -> NDArray[np.float32]:
-        _, channel, _, condition, _ = row
-        if columns := self.columns.get(channel.sensor.id):
+        _, slot, _, condition, _ = row
+        if columns := self.columns.get(slot.sensor.id):
             if not condition.trusted:
                 self.latest[columns[0]] = 0
             elif features is not None:
@@ -38,16 +38,16 @@ class ZoneModel:
 
 class Scorer:
     def __init__(
-        self, site: Site, channels: Iterable[Channel], models: Models, counts: Counter[tuple[str, str]]
+        self, site: Site, slots: Iterable[SensorSlot], models: Models, counts: Counter[tuple[str, str]]
     ) -> None:
         self.counts = counts
         places: dict[tuple[str, str], int] = {}
-        for channel in channels:
-            sensor = channel.sensor
+        for slot in slots:
+            sensor = slot.sensor
             if sensor.model_key in models:
-                channel.monitor.reliability.performance = models[sensor.model_key].manifest.performance
+                slot.monitor.reliability.performance = models[sensor.model_key].manifest.performance
             if not sensor.is_camera:
-                channel.model = places.setdefault((sensor.model_key, sensor.kind), len(places))
+                slot.model = places.setdefault((sensor.model_key, sensor.kind), len(places))
         self.models = [(models[key], (kind, "scored")) for key, kind in places]
         self.zone_models = {zone.id: ZoneModel(models[str(zone.model)]) for zone in site.zone if zone.model}
 

@@ -1,80 +1,133 @@
-"""The saved form of a zone. It is JSON-safe, and each zone stands alone."""
+"""Saves and restores a zone, in the form that `saved.py` describes. Each zone stands alone."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, get_args
 
+from pydantic import TypeAdapter, ValidationError
+
 from edge_agent.config.sensor import Sensor
+from edge_agent.engine.alarms.lifecycle import Phase
 from edge_agent.engine.alarms.shelves import Shelf, Shelves
-from edge_agent.engine.alarms.zone import Journal
+from edge_agent.engine.alarms.zone import EventBuffer
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.parts import Channel, Zone
-from edge_agent.events import Evidence, SensorEvent, ZoneEvent
+from edge_agent.engine.parts import SensorSlot, Zone
+from edge_agent.engine.saved import FORMAT, SavedSensor, SavedZone
+from edge_agent.errors import InputError
+from edge_agent.events import SensorEvent, ZoneEvent, parse_event
 from edge_agent.readings import Flag, FlagName
 
-FORMAT = 1
+_ZONE = TypeAdapter(SavedZone)
 
 
-def save_zone(zone: Zone, shelves: Shelves, journal: Journal, now: float) -> dict[str, Any]:
+def parse(state: dict[str, Any]) -> dict[str, SavedZone]:
+    """The zones of a snapshot. Raises InputError."""
+    if state.get("format") != FORMAT:
+        raise InputError(f"the saved state has format {state.get('format')}, and this release reads {FORMAT}")
+    if not isinstance(state.get("zones"), dict):
+        raise InputError("the saved state is damaged: it has no zones")
+    return {name: _parse_zone(name, saved) for name, saved in state["zones"].items()}
+
+
+def _parse_zone(name: str, saved: object) -> SavedZone:
+    try:
+        zone = _ZONE.validate_python(saved)
+        for owner in (zone, *zone["sensors"].values()):
+            if owner["event"]:
+                _event(owner["event"], 0.0)
+        Phase(zone["alarm"]["phase"])
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (KeyError, TypeError, ValueError) as error:
+        problem = repr(error)
+    else:
+        return zone
+    raise InputError(f"the saved state of zone {name!r} is damaged: {problem}")
+
+
+def _event(saved: dict[str, Any], then: float) -> ZoneEvent | SensorEvent:
+    event = parse_event(saved | {"t": then + saved["t"]})
+    if not isinstance(event, ZoneEvent | SensorEvent):
+        raise ValueError(f"an event of type {event.type} has no place here")
+    return event
+
+
+def save_zone(zone: Zone, shelves: Shelves, buffer: EventBuffer, now: float) -> dict[str, Any]:
     def latest(key: tuple[str, str]) -> dict[str, Any] | None:
-        event = journal.latest.get(key)
-        return event.fields() | {"t": event.t - now} if event else None
+        event = buffer.latest.get(key)
+        return event.payload() | {"t": event.t - now} if event else None
 
     name = zone.alarm.name
     return {
         "alarm": zone.alarm.save(now),
         "event": latest(("zone", name)),
-        "shelves": [asdict(replace(shelf, until=shelf.until - now)) for shelf in shelves.of(name)],
-        "sensors": {
-            channel.sensor.id: {
-                "meaning": _meaning(channel.sensor),
-                "flag_sources": _flag_sources(channel.sensor),
-                "told": {name: getattr(channel.monitor.condition, name) for name in ("health", "fault", "suppressed")},
-                "monitor": channel.monitor.save(now),
-                "source": channel.source.save(now),
-                "event": latest(("sensor", channel.sensor.id)) if channel.monitor.reliability.failures else None,
+        "shelves": [
+            {
+                "zone": s.zone,
+                "sensor": s.sensor,
+                "kinds": list(s.kinds),
+                "by": s.by,
+                "note": s.note,
+                "until": s.until - now,
             }
-            for channel in zone.channels
+            for s in shelves.of(name)
+        ],
+        "sensors": {
+            slot.sensor.id: {
+                "meaning": _meaning(slot.sensor),
+                "flag_sources": _flag_sources(slot.sensor),
+                "told": _told(slot.monitor.condition),
+                "monitor": slot.monitor.save(now),
+                "source": slot.source.save(now),
+                "event": latest(("sensor", slot.sensor.id)) if slot.monitor.reliability.failures else None,
+            }
+            for slot in zone.slots
         },
     }
 
 
-def load_alarm(zone: Zone, state: dict[str, Any], journal: Journal, then: float) -> None:
+def load_alarm(zone: Zone, state: SavedZone, buffer: EventBuffer, then: float) -> None:
     zone.alarm.load(state["alarm"], then)
     if event := state["event"]:
-        changed = {"t": then + event["t"], "evidence": [Evidence(**item) for item in event["evidence"]]}
-        journal.latest["zone", zone.alarm.name] = ZoneEvent(**(event | changed))
+        buffer.latest["zone", zone.alarm.name] = _event(event, then)
 
 
 def load_shelves(
-    state: dict[str, Any], zones: dict[str, Zone], channels: dict[str, Channel], then: float
+    state: SavedZone, zones: dict[str, Zone], slots: dict[str, SensorSlot], then: float
 ) -> Iterator[Shelf]:
     """Those whose sensor or zone still exists. A shelved sensor stays shelved in a new zone."""
     for saved in state["shelves"]:
-        shelf = Shelf(**(saved | {"until": then + saved["until"], "kinds": tuple(saved["kinds"])}))
-        if shelf.sensor in channels:
-            yield replace(shelf, zone=channels[shelf.sensor].sensor.zone)
+        shelf = Shelf(
+            saved["zone"], saved["sensor"], tuple(saved["kinds"]), saved["by"], saved["note"], then + saved["until"]
+        )
+        if shelf.sensor in slots:
+            yield replace(shelf, zone=slots[shelf.sensor].sensor.zone)
         elif shelf.sensor is None and shelf.zone in zones:
             yield shelf
 
 
-def load_channel(channel: Channel, state: dict[str, Any], journal: Journal, then: float, downtime: float) -> None:
-    monitor, sensor = channel.monitor, channel.sensor
+def load_slot(slot: SensorSlot, state: SavedSensor, buffer: EventBuffer, then: float, downtime: float) -> None:
+    monitor, sensor = slot.monitor, slot.sensor
     # What people were last told, so that only a change is announced.
-    monitor.condition = channel.witness.condition = Condition(**state["told"])
+    monitor.condition = slot.state.condition = Condition(**state["told"])
     if event := state["event"]:
-        journal.latest["sensor", sensor.id] = SensorEvent(**(event | {"t": then + event["t"], "zone": sensor.zone}))
+        buffer.latest["sensor", sensor.id] = _event(event | {"zone": sensor.zone}, then)
     if state["meaning"] != _meaning(sensor):
         monitor.reliability.load(state["monitor"]["reliability"], then)
         return
     monitor.load(state["monitor"], then)
-    channel.source.load(state["source"], then)
+    slot.source.load(state["source"], then)
     if state["flag_sources"] != _flag_sources(sensor):
         for name in get_args(FlagName):  # or one that is no longer sent would stay raised for ever
             monitor.flag(then + downtime, Flag(name, raised=False))
     if downtime:
         # A latched fire keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
-        monitor.resume(then + downtime, downtime, keep_value=channel.alarm.incident is not None)
+        monitor.resume(then + downtime, downtime, keep_value=slot.alarm.incident is not None)
+
+
+def _told(condition: Condition) -> dict[str, Any]:
+    return {"health": condition.health, "fault": condition.fault, "suppressed": condition.suppressed}
 
 
 def _meaning(sensor: Sensor) -> list[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.engine.alarms.rules import SUPPORT
-from edge_agent.engine.alarms.zone import Journal
+from edge_agent.engine.alarms.zone import EventBuffer
 from edge_agent.engine.health.condition import Condition
 from edge_agent.engine.parts import PENDING, Row, Zone
 from edge_agent.fusion import FIRE, NO_FIRE
@@ -40,16 +40,16 @@ class Trace:
 def pool(rows: Sequence[Row], scores: list[float], kinds: int) -> tuple[list[float | None], Floats]:
     """Each row's smoothed score, and its zone's masses just after it, of shape (kinds, 2, rows)."""
     next_score, masses, smoothed = iter(scores).__next__, array("d"), []
-    for time, channel, _, condition, score in rows:
+    for time, slot, _, condition, score in rows:
         if score is PENDING:
             score = next_score()
-        smoothed.append(channel.source.update(time, score, condition.weight, condition.trusted, condition.past_level))
-        masses += channel.masses
+        smoothed.append(slot.source.update(time, score, condition.weight, condition.trusted, condition.past_level))
+        masses += slot.masses
     return smoothed, np.ascontiguousarray(np.frombuffer(masses).reshape(-1, 2 * kinds).T).reshape(kinds, 2, -1)
 
 
-def opinions(masses: Floats, fusion: Fusion) -> Floats:
-    """Shape (5, rows), in the order of `Opinion`."""
+def fuse(masses: Floats, fusion: Fusion) -> Floats:
+    """Shape (5, rows), in the order of `FusionResult`."""
     fused = fuse_valid(masses, fusion.hellinger, fusion.deng)
     # The paper's ensemble mass: the weighted probabilities over their total.
     fire, no_fire = masses.sum(axis=0)
@@ -64,29 +64,29 @@ def decide(
     fused: Floats,
     advice: dict[int, bool],
     zones: dict[str, Zone],
-    journal: Journal,
+    buffer: EventBuffer,
     together: bool,
 ) -> None:
     """Rows that come `together` are one change: no zone decides before it has heard them all."""
-    timers = journal.timers
-    for number, ((time, channel, value, condition, _), p_fire, opinion) in enumerate(
+    timers = buffer.timers
+    for number, ((time, slot, value, condition, _), p_fire, result) in enumerate(
         zip(rows, smoothed, fused.T.tolist(), strict=True)
     ):
         if timers and timers[0][0] < time and not together:
-            run_timers(zones, journal, time)
-        witness, alarm = channel.witness, channel.alarm
-        witness.value, witness.p_fire, alarm.opinion = value, p_fire, opinion
+            run_timers(zones, buffer, time)
+        sensor, alarm = slot.state, slot.alarm
+        sensor.value, sensor.p_fire, alarm.fused = value, p_fire, result
         if number in advice:
             alarm.advised = advice[number]
-        elif alarm.quiet and condition is witness.condition and (p_fire is None or p_fire <= SUPPORT):
+        elif alarm.quiet and condition is sensor.condition and (p_fire is None or p_fire <= SUPPORT):
             continue
-        alarm.hear(time, witness, condition)
+        alarm.hear(time, sensor, condition)
         if not together:
             alarm.decide(time)
 
 
-def run_timers(zones: dict[str, Zone], journal: Journal, until: float) -> None:
-    timers = journal.timers
+def run_timers(zones: dict[str, Zone], buffer: EventBuffer, until: float) -> None:
+    timers = buffer.timers
     while timers and timers[0][0] < until:
         due, name = heapq.heappop(timers)
         if zones[name].alarm.calm_at == due:

@@ -20,31 +20,31 @@ class Method:
     changes: Mapping[str, float] = field(default_factory=dict)  # to the site's [fusion] table
     weighs_faults: bool = True
 
-    def opinions(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
-        """As `stages.opinions`, given the masses that the engine formed with the `site`'s settings."""
+    def fuse(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
+        """As `stages.fuse`, given the masses that the engine formed with the `site`'s settings."""
         scores = masses / np.array([site.r_fire, site.r_no_fire])[:, None]  # weight · p and weight · (1 − p)
         if not self.weighs_faults:
             scores = scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-300)
-        return self._fuse(scores, own)
+        return self._combine(scores, own)
 
-    def _fuse(self, scores: Floats, own: Fusion) -> Floats:
-        return stages.opinions(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own)
+    def _combine(self, scores: Floats, own: Fusion) -> Floats:
+        return stages.fuse(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own)
 
 
 class _Agent(Method):
-    def opinions(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
-        return stages.opinions(masses, own)
+    def fuse(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
+        return stages.fuse(masses, own)
 
 
 class _Average(Method):
-    def _fuse(self, scores: Floats, own: Fusion) -> Floats:
+    def _combine(self, scores: Floats, own: Fusion) -> Floats:
         fire, no_fire = scores.sum(axis=0) / np.maximum(scores.sum(axis=(0, 1)), 1)
         return np.array([fire, no_fire, 1 - no_fire, np.zeros_like(fire), fire])
 
 
 class _NoFusion(Method):
-    def _fuse(self, scores: Floats, own: Fusion) -> Floats:
-        return stages.opinions(np.zeros_like(scores[:1]), own)
+    def _combine(self, scores: Floats, own: Fusion) -> Floats:
+        return stages.fuse(np.zeros_like(scores[:1]), own)
 
 
 AGENT = _Agent("agent", "This agent", "Weighted Dempster-Shafer fusion, in which silence counts less than a detection.")

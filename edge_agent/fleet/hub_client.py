@@ -8,12 +8,12 @@ import aiohttp
 import orjson
 
 from edge_agent.config.fleet import Hub
+from edge_agent.config.tokens import is_token
 from edge_agent.delivery.notification import SendError
 from edge_agent.delivery.webhook import retry_after
 from edge_agent.errors import InputError
 from edge_agent.events import Payload
 from edge_agent.store.model_store import MAX_BUNDLE_BYTES
-from edge_agent.store.tokens import is_token
 
 SILENCE_S = 60.0  # on a connection. A whole call has no limit: a bundle takes long on a cellular link.
 MAX_ANSWER_BYTES = 1 << 20

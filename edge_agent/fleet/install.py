@@ -26,7 +26,7 @@ def _writing(store: ModelStore) -> Iterator[None]:
 
 async def save(store: ModelStore, state: Installed) -> None:
     with _writing(store):
-        await in_thread(lambda: store.save(state))
+        await in_thread(store.save, state)
 
 
 async def stage(store: ModelStore, site: Site, data: bytes, expected: int | None = None) -> list[Path]:
@@ -36,13 +36,13 @@ async def stage(store: ModelStore, site: Site, data: bytes, expected: int | None
     """
     from edge_agent.fleet.bundle import unseal
 
-    bundle = await in_thread(lambda: unseal(data, site.updates.keys))
+    bundle = await in_thread(unseal, data, site.updates.keys)
     version = bundle.manifest.version
     if expected not in (None, version):
         raise BundleError(f"it was offered as version {expected}, and is version {version}")
     store.state.check_wanted(version)
     with _writing(store):
-        await in_thread(lambda: store.unpack(version, bundle.files))
+        await in_thread(store.unpack, version, bundle.files)
     incidents = await put_on_trial(store, site, version)
     await save(store, store.state.staging(version))
     return incidents
@@ -50,7 +50,7 @@ async def stage(store: ModelStore, site: Site, data: bytes, expected: int | None
 
 async def put_on_trial(store: ModelStore, site: Site, version: int) -> list[Path]:
     """A refusal is noted in the store, and raised."""
-    incidents = await in_thread(lambda: labelled_folders(site.state_folder))
+    incidents = await in_thread(labelled_folders, site.state_folder)
     current = [store.folder(store.state.active)] if store.state.active else []
     if reason := await run_job("trial", candidate=store.folder(version), bundles=current, incidents=incidents):
         await save(store, store.state.refusing(version, reason))

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.config.sensor import Sensor
-from edge_agent.daemon.service import Host
 from edge_agent.engine import Trace
+from edge_agent.engine.live import LiveSite
 from edge_agent.inference.bundle import Models
 from edge_agent.store.model_store import BundleError
 
@@ -21,8 +21,8 @@ CALM = 0.2  # a candidate may well be surer where the present model already doub
 class Tap:
     """Shares the engine's one observer. It costs CPU, so it is set only while something listens."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, live: LiveSite) -> None:
+        self._live = live
         self._listeners: list[Callable[[Trace], None]] = []
 
     def add(self, listener: Callable[[Trace], None]) -> None:
@@ -34,7 +34,7 @@ class Tap:
         self.attach()
 
     def attach(self) -> None:
-        self._host.engine.observer = self._tell if self._listeners else None
+        self._live.engine.observer = self._tell if self._listeners else None
 
     def _tell(self, trace: Trace) -> None:
         for listener in self._listeners:

@@ -6,24 +6,28 @@ import hashlib
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import orjson
 
-from edge_agent.daemon.service import Host, Service
-from edge_agent.delivery.notification import Lane, Letter, SendError
-from edge_agent.delivery.service import Delivery
+from edge_agent.delivery.link import Link
+from edge_agent.delivery.notification import Notification, Priority, SendError
+from edge_agent.delivery.outbox import Outbox
+from edge_agent.delivery.sender_queue import SenderQueue
+from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError, RunError
-from edge_agent.events import Payload, SensorEvent, iso_time
+from edge_agent.events import Event, Payload, ReportFault, SensorEvent, SiteUpdate
 from edge_agent.fleet.hub_client import HubClient
 from edge_agent.fleet.jobs import run_job
-from edge_agent.fleet.model_updater import RETRY_S, Keeper
+from edge_agent.fleet.model_updater import RETRY_S, ModelUpdater
 from edge_agent.fleet.shadow import Tap
 from edge_agent.readings import KINDS
+from edge_agent.store.incident_files import labelled_folders
 from edge_agent.store.model_store import BundleError
+from edge_agent.store.records import Store
 from edge_agent.tasks import in_thread, wait_for
 
 if TYPE_CHECKING:
@@ -46,36 +50,42 @@ def _release() -> str:
     return version("edge-fire-agent")
 
 
-class Uplink(Service):
-    def __init__(self, host: Host, keeper: Keeper, tap: Tap) -> None:
-        super().__init__(host)
-        self._keeper, self._tap, self._desk = keeper, tap, Delivery.of(host)
+class Uplink:
+    def __init__(
+        self,
+        live: LiveSite,
+        updater: ModelUpdater,
+        tap: Tap,
+        store: Store,
+        outbox: Outbox,
+        link: Link,
+        faults: Mapping[str, str],
+        report: ReportFault,
+    ) -> None:
+        self._live, self._updater, self._tap, self._store, self._outbox = live, updater, tap, store, outbox
+        self._link, self._faults, self._report = link, faults, report
         self._client: HubClient | None = None
         self._sampler: Sampler | None = None
         self._reloaded, self._news, self._outcome, self._told = (asyncio.Event() for _ in range(4))
-        keeper.on_change = self._models_changed
-
-    async def start(self) -> None:
-        self._configure()
 
     def on_reload(self) -> None:
-        self._configure()
+        self.configure()
         self._reloaded.set()
 
     def on_connection(self, connected: bool) -> None:
         if connected:
             self._announce(self._status())
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
+    def on_events(self, events: Sequence[Event]) -> None:
         if not self._client:
             return
         self._news.set()
         if self._sampler:
-            self._sampler.on_events(payloads)
-        for event in payloads:
-            if event["type"] in DECISIONS:
+            self._sampler.on_events(events)
+        for event in events:
+            if event.type in DECISIONS:
                 self._announce(event)
-            if event["type"] == "reset":
+            if event.type == "reset":
                 self._outcome.set()
 
     async def run(self) -> None:
@@ -86,18 +96,18 @@ class Uplink(Service):
                 tasks = []
                 if client := self._client:
                     if not listening:
-                        self.host.link.subscribe(
-                            self.host.topic("models/update-global"), lambda *_: self._told.set(), optional=True
+                        self._link.subscribe(
+                            self._live.site.topic("models/update-global"), lambda *_: self._told.set(), optional=True
                         )
                         listening = True
-                    jobs = (self._report, self._contribute, self._sample, self._fetch)
+                    jobs = (self._send_statuses, self._contribute, self._sample, self._fetch)
                     tasks = [group.create_task(self._keep_up(job, client)) for job in jobs]
                 await self._reloaded.wait()
                 for task in tasks:
                     task.cancel()
 
     async def _keep_up(self, job: Callable[[HubClient], Awaitable[None]], client: HubClient) -> None:
-        """An error in a service's task ends the daemon, and nothing to do with the hub is worth that."""
+        """An error in one job must not stop the others."""
         while True:
             try:
                 await job(client)
@@ -105,52 +115,54 @@ class Uplink(Service):
                 log.exception("the link to the hub failed, and starts again")
                 await asyncio.sleep(RETRY_S)
 
-    def _configure(self) -> None:
+    def configure(self) -> None:
         """A token that cannot be read is a fault, and no reason to stop watching for fires."""
-        hub, fault, self._client = self.host.site.hub, None, None
+        hub, fault, self._client = self._live.site.hub, None, None
         if hub is None:
-            self._desk.outbox.remove(CHANNEL)
+            self._outbox.remove(CHANNEL)
         else:
             try:
                 self._client = HubClient(hub)
             except InputError as error:
                 fault = str(error)
-            if CHANNEL not in self._desk.outbox.lines:
-                self._desk.add_channel(CHANNEL, self._send, lambda event: event["type"] in DECISIONS)
-        self.host.report("hub", fault)
+            if CHANNEL not in self._outbox.queues:
+                queue = SenderQueue(CHANNEL, self._outbox, self._send)
+                queue.wants = lambda event: event.type in DECISIONS
+                self._outbox.add(queue)
+        self._report("hub", fault)
 
-    async def _send(self, update: Payload) -> None:
+    async def _send(self, update: Event) -> None:
         if self._client is None:
             raise SendError("the hub's token or ca_file cannot be read")
-        await self._client.send(_without(update, *PERSONAL))
+        await self._client.send(_without(update.payload(), *PERSONAL))
 
-    def _models_changed(self) -> None:
+    def on_models_changed(self) -> None:
         if self._client:
             self._news.set()
         else:
             self._announce(self._status())
 
-    def _announce(self, update: Payload) -> None:
-        brief = _without(update, *PERSONAL, "evidence", "features")
+    def _announce(self, update: Event) -> None:
+        brief = _without(update.payload(), *PERSONAL, "evidence", "features")
         if "windows" in brief:
             brief["windows"] = [{"kind": window["kind"], "rows": len(window["rows"])} for window in brief["windows"]]
-        self.host.link.publish(self.host.topic("models/update"), orjson.dumps(brief))
+        self._link.publish(self._live.site.topic("models/update"), orjson.dumps(brief))
 
-    def _post(self, update: Payload) -> None:
-        self._desk.outbox.lines[CHANNEL].post(update, Lane.FAULT)
+    def _post(self, update: Event) -> None:
+        self._outbox.queues[CHANNEL].post(update, Priority.FAULT)
         self._announce(update)
 
-    def _waiting(self, kind: str) -> list[Letter]:
-        return [letter for letter in self._desk.outbox.lines[CHANNEL] if letter.event["type"] == kind]
+    def _waiting(self, kind: str) -> list[Notification]:
+        return [message for message in self._outbox.queues[CHANNEL] if message.event.type == kind]
 
-    def _update(self, kind: str, keys: dict[str, Any], id: str | None = None) -> Payload:
-        id = id or self.host.engine.new_id()
-        return {"format": 1, "id": id, "type": kind, "time": iso_time(time.time()), "site": self.host.site.site} | keys
+    def _update(self, kind: Literal["status", "windows"], keys: dict[str, Any], id: str | None = None) -> SiteUpdate:
+        id = id or self._live.engine.new_id()
+        return SiteUpdate(id=id, type=kind, body=keys).stamped(self._live.site.site, time.time())
 
-    def _status(self) -> Payload:
-        host, state = self.host, self._keeper.store.state
-        zones, faults = {}, dict(host.faults)
-        for event in host.engine.latest_events() if self._client else ():
+    def _status(self) -> Event:
+        live, state = self._live, self._updater.store.state
+        zones, faults = {}, dict(self._faults)
+        for event in live.engine.latest_events() if self._client else ():
             if isinstance(event, SensorEvent):
                 if event.health == "faulty":
                     faults[event.sensor] = event.reason or ""
@@ -158,39 +170,39 @@ class Uplink(Service):
                 zones[event.zone] = event.state
         worst_first = sorted(zones.items(), key=lambda item: ("fire", "warning", "blind").index(item[1]))
         keys: dict[str, Any] = {
-            "agent": host.site.mqtt.agent,
+            "agent": live.site.mqtt.agent,
             "version": state.active,
             "candidate": state.candidate,
             "pinned": state.pinned,
             "refused": {str(version): reason for version, reason in state.refused.items()},
-            "models": {key: str(model.manifest.version) for key, model in host.engine.models.items() if key in KINDS},
+            "models": {key: str(model.manifest.version) for key, model in live.engine.models.items() if key in KINDS},
         }
         if self._client:
             listed = {what: why[:300] for what, why in itertools.islice(faults.items(), LISTED)}
-            keys |= {"release": _release(), "sensors": len(host.site.sensor)}
+            keys |= {"release": _release(), "sensors": len(live.site.sensor)}
             keys |= {"zones": dict(worst_first[:LISTED]), "faults": listed}
         return self._update("status", keys)
 
-    async def _report(self, client: HubClient) -> None:
+    async def _send_statuses(self, client: HubClient) -> None:
         while True:
             self._news.clear()
             for outdated in self._waiting("status"):
-                self._desk.outbox.lines[CHANNEL].finish(outdated, "cancelled")
+                self._outbox.queues[CHANNEL].finish(outdated, "cancelled")
             self._post(self._status())
             await asyncio.sleep(PAUSE_S)
             await wait_for(self._news, client.settings.poll_every - PAUSE_S)
 
     async def _contribute(self, client: HubClient) -> None:
         """The outbox is held in memory, so incidents stay on disk until it has room for each."""
-        store = self._desk.store
+        store = self._store
         while True:
             self._outcome.clear()
             with contextlib.suppress(OSError):
-                folders = {folder.name: folder for folder in await in_thread(self._desk.recorder.labelled)}
+                folders = {folder.name: folder for folder in await in_thread(labelled_folders, store.folder)}
                 for gone in [name for name, _ in store.all(SENT) if name not in folders]:
                     store.put(SENT, gone, None)
                 for folder in [folder for name, folder in folders.items() if not store.get(SENT, name)]:
-                    while any(letter.lane is not Lane.REJECTED for letter in self._waiting("windows")):
+                    while any(message.priority is not Priority.REJECTED for message in self._waiting("windows")):
                         await asyncio.sleep(PAUSE_S)
                     await self._contribute_incident(folder, client.settings.share_pictures)
             await wait_for(self._outcome, client.settings.poll_every)
@@ -200,24 +212,24 @@ class Uplink(Service):
         keys: dict[str, Any] = {"windows": []}
         try:
             keys = await run_job(
-                "replay", incident=folder, bundles=self._keeper.bundles(), share_pictures=share_pictures
+                "replay", incident=folder, bundles=self._updater.bundles(self._live.site), share_pictures=share_pictures
             )
         except InputError as error:
             log.warning("incident %s is not sent to the hub: %s", folder.name, error)
         except RunError as error:
             log.warning("incident %s is not sent to the hub yet: %s", folder.name, error)
             return
-        with self._desk.store.transaction():
+        with self._store.transaction():
             if keys["windows"]:
                 self._post(
                     self._update("windows", keys, f"windows-{hashlib.sha256(folder.name.encode()).hexdigest()[:32]}")
                 )
-            self._desk.store.put(SENT, folder.name, True)
+            self._store.put(SENT, folder.name, True)
 
     async def _sample(self, client: HubClient) -> None:
         from edge_agent.fleet.sampler import Sampler
 
-        self._sampler = Sampler(self.host, self._tap)
+        self._sampler = Sampler(self._live, self._tap)
         while True:
             keys = await self._sampler.take(client.settings.sample_every)
             if keys["windows"] and not self._waiting("windows"):
@@ -238,18 +250,18 @@ class Uplink(Service):
 
     async def _look(self, client: HubClient) -> None:
         version, halted = await client.latest()
-        keeper = self._keeper
-        if keeper.store.state.candidate in halted:
-            log.warning("the hub halted bundle %d, so it is not installed", keeper.store.state.candidate)
-            await keeper.amend(lambda state: state.staging(None) if state.candidate in halted else state)
-        state = keeper.store.state
+        updater = self._updater
+        if updater.store.state.candidate in halted:
+            log.warning("the hub halted bundle %d, so it is not installed", updater.store.state.candidate)
+            await updater.amend(lambda state: state.staging(None) if state.candidate in halted else state)
+        state = updater.store.state
         if version is None or state.pinned or version in state.refused or version <= state.newest:
             return
         try:
-            await keeper.offer(await client.bundle(version), version)
+            await updater.offer(await client.bundle(version), version)
         except BundleError as error:
             reason = error.reason
-            await keeper.amend(lambda state: state.refusing(version, reason) if version > state.newest else state)
+            await updater.amend(lambda state: state.refusing(version, reason) if version > state.newest else state)
 
 
 def _without(update: Payload, *keys: str) -> Payload:

@@ -4,51 +4,55 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from edge_agent.daemon.service import Host
+from edge_agent.engine import snapshot
+from edge_agent.engine.live import LiveSite
+from edge_agent.engine.saved import FORMAT, SavedZone
 from edge_agent.errors import InputError
-from edge_agent.events import Event
+from edge_agent.events import Event, ReportFault
 from edge_agent.store.records import Store
-from edge_agent.store.stamp import age, stamp
+from edge_agent.store.stamp import age, parse_stamp, stamp
 
 FIRST_SAVE_S = 60.0
 SAVE_EVERY_S = 900.0
 ZONES_PER_SLICE = 2
 
 
-class SiteMemory:
-    def __init__(self, host: Host, store: Store) -> None:
-        self._host = host
-        self._store = store
-        self._zones = set(host.site.zones)
+def _parse_zone(zone: str, record: dict[str, Any]) -> tuple[SavedZone, float]:
+    """Its state in today's format, and the seconds since it was saved."""
+    state = snapshot.parse({"format": record["format"], "zones": {zone: record["state"]}})[zone]
+    return state, age(parse_stamp(record["saved"]))
+
+
+class Checkpoint:
+    def __init__(self, live: LiveSite, store: Store, report: ReportFault) -> None:
+        self._live, self._store, self._report = live, store, report
+        self._zones = set(live.site.zones)
         self._stale: set[str] = set()
         self._wanted = asyncio.Event()
 
     def restore(self) -> list[Event]:
-        for sensor, state in self._store.all("cameras"):
-            if sensor in self._host.cameras:
-                self._host.cameras[sensor].restore(state)
-        saved = dict(self._store.all("zones"))
+        for sensor, state in self._store.load("cameras", lambda _, record: dict(record)).items():
+            if sensor in self._live.cameras:
+                self._live.cameras[sensor].restore(state)
+        saved = self._store.load("zones", _parse_zone)
         self._forget_removed_zones()
         if not saved:
             return []
-        state = {
-            "format": max(record["format"] for record in saved.values()),
-            "zones": {zone: record["state"] for zone, record in saved.items()},
-        }
+        state = {"format": FORMAT, "zones": {zone: state for zone, (state, _) in saved.items()}}
         try:
-            return self._host.engine.restore(state, {zone: age(record["saved"]) for zone, record in saved.items()})
+            return self._live.engine.restore(state, {zone: downtime for zone, (_, downtime) in saved.items()})
         except InputError as error:
-            self._store.put("set-aside", "zones", saved)
-            self._host.report("memory", f"the saved state of the zones is unusable and is set aside: {error}")
+            self._store.put("set-aside", "zones", state)
+            self._report("memory", f"the saved state of the zones is unusable and is set aside: {error}")
             return []
 
     def save(self, zones: Iterable[str]) -> None:
         if known := [zone for zone in zones if zone in self._zones]:
             self._stale.difference_update(known)
-            snapshot, saved = self._host.engine.snapshot(known), stamp()
+            taken, saved = self._live.engine.snapshot(known), stamp()
             with self._store.transaction():
-                for zone, state in snapshot["zones"].items():
-                    self._store.put("zones", zone, {"format": snapshot["format"], "saved": saved, "state": state})
+                for zone, state in taken["zones"].items():
+                    self._store.put("zones", zone, {"format": taken["format"], "saved": saved, "state": state})
 
     def save_soon(self, zones: Iterable[str]) -> None:
         self._stale.update(zones)
@@ -60,7 +64,7 @@ class SiteMemory:
         self._save_cameras()
 
     def on_reload(self) -> None:
-        self._zones = set(self._host.site.zones)
+        self._zones = set(self._live.site.zones)
         self._forget_removed_zones()
         self.save_soon(self._zones)
 
@@ -90,7 +94,7 @@ class SiteMemory:
 
     def _save_cameras(self) -> None:
         states: dict[str, Any] = dict.fromkeys(self._store.keys("cameras"))
-        states |= {sensor: camera.snapshot() for sensor, camera in self._host.cameras.items()}
+        states |= {sensor: camera.snapshot() for sensor, camera in self._live.cameras.items()}
         with self._store.transaction():
             for sensor, state in states.items():
                 self._store.put("cameras", sensor, state)

@@ -2,12 +2,25 @@
 
 import itertools
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from edge_agent.events import Outcome, Payload, iso_time
+from edge_agent.events import (
+    ActionEvent,
+    Event,
+    Outcome,
+    Payload,
+    RepeatEvent,
+    ShutdownCommand,
+    ZoneEvent,
+    ZoneReport,
+    incident_of,
+    iso_time,
+    parse_event,
+    zone_of,
+)
 from edge_agent.store.records import Store
-from edge_agent.store.stamp import Stamp, age, stamp
+from edge_agent.store.stamp import Stamp, age, parse_stamp, stamp
 
 MAX_INCIDENTS = 1000
 MAX_LOG_BYTES = 8 << 20
@@ -23,23 +36,64 @@ class Incident:
     zone: str
     serial: int
     since: Stamp
-    events: list[Payload]  # the first is the fire
+    fire: ZoneEvent
+    later: list[Event] = field(default_factory=list)
     deliveries: list[dict[str, Any]] = field(default_factory=list)  # those that are over
     told: list[str] = field(default_factory=list)  # the channels that have been sent the fire
     reminded_s: float = 0.0  # its age at the last repeat
     shutdowns: dict[str, str] = field(default_factory=dict)  # by channel
-    acknowledged: dict[str, str] | None = None
+    acknowledged: dict[str, str | None] | None = None
     closed: dict[str, str | None] | None = None
     outcome: Outcome | None = None
 
-    def summary(self) -> dict[str, Any]:
-        fire = self.events[0]
+    @property
+    def events(self) -> list[Event]:
+        return [self.fire, *self.later]
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        fire, *later = map(parse_event, record["events"])
+        if not isinstance(fire, ZoneEvent):
+            raise ValueError("it does not begin with an alarm")
+        return cls(
+            id=record["id"],
+            zone=record["zone"],
+            serial=record["serial"],
+            since=parse_stamp(record["since"]),
+            fire=fire,
+            later=later,
+            deliveries=record["deliveries"],
+            told=record["told"],
+            reminded_s=record["reminded_s"],
+            shutdowns=record["shutdowns"],
+            acknowledged=record["acknowledged"],
+            closed=record["closed"],
+            outcome=record["outcome"],
+        )
+
+    def record(self) -> dict[str, Any]:
         return {
             "id": self.id,
             "zone": self.zone,
-            "opened": fire["time"],
-            "reason": fire["reason"],
-            "belief": fire["belief"],
+            "serial": self.serial,
+            "since": self.since,
+            "events": [event.payload() for event in self.events],
+            "deliveries": self.deliveries,
+            "told": self.told,
+            "reminded_s": self.reminded_s,
+            "shutdowns": self.shutdowns,
+            "acknowledged": self.acknowledged,
+            "closed": self.closed,
+            "outcome": self.outcome,
+        }
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "zone": self.zone,
+            "opened": self.fire.time,
+            "reason": self.fire.reason,
+            "belief": self.fire.belief,
             "acknowledged": self.acknowledged,
             "closed": self.closed,
             "outcome": self.outcome,
@@ -51,110 +105,108 @@ class IncidentLog:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.open: dict[str, Incident] = {}  # by zone
-        self._zones: dict[str, str] = {}  # of every incident, oldest first
-        self._serials = itertools.count()
+        self._summaries: dict[str, dict[str, Any]] = {}  # of every incident, oldest first
+        self._serials = itertools.count(1)
         self._actions = 0
 
     def load(self) -> None:
-        index = []
-        for _, record in self._store.all("incidents"):
-            incident = Incident(**record)
-            index.append((incident.serial, incident.id, incident.zone))
+        stored = self._store.load("incidents", lambda _, record: Incident.from_record(record))
+        for incident in sorted(stored.values(), key=lambda incident: incident.serial):
+            self._summaries[incident.id], self._serials = incident.summary(), itertools.count(incident.serial + 1)
             if not incident.closed:
                 # A gateway without a clock chip may wake up in the past.
                 incident.since = stamp(ago=max(age(incident.since), incident.reminded_s))
                 self.open[incident.zone] = incident
-        self._zones = {incident_id: zone for _, incident_id, zone in sorted(index)}
-        self._serials = itertools.count(max(index, default=(0,))[0] + 1)
         self._actions = self._store.get("agent", "actions") or 0
 
     def get(self, incident_id: str | None) -> Incident | None:
-        if incident_id is None or incident_id not in self._zones:
+        if incident_id is None or incident_id not in self._summaries:
             return None
-        current = self.open.get(self._zones[incident_id])
-        return (
-            current if current and current.id == incident_id else Incident(**self._store.get("incidents", incident_id))
-        )
+        current = self.open.get(self._summaries[incident_id]["zone"])
+        if current and current.id == incident_id:
+            return current
+        return Incident.from_record(self._store.get("incidents", incident_id))
 
     def save(self, incident: Incident) -> None:
-        self._store.put("incidents", incident.id, incident)
+        self._store.put("incidents", incident.id, incident.record())
+        self._summaries[incident.id] = incident.summary()
 
     def summaries(self, limit: int = MAX_INCIDENTS, zone: str | None = None) -> list[dict[str, Any]]:
         """Newest first."""
-        ids = (incident_id for incident_id, place in reversed(self._zones.items()) if zone in (None, place))
-        return [incident.summary() for incident in map(self.get, itertools.islice(ids, limit)) if incident]
+        return [summary for summary in reversed(self._summaries.values()) if zone in (None, summary["zone"])][:limit]
 
     def actions(self, limit: int = MAX_ACTIONS) -> list[Payload]:
         """Newest first."""
         numbers = range(self._actions, max(self._actions - limit, 0), -1)
         return [event for number in numbers if (event := self._store.get("actions", str(number)))]
 
-    def note(self, event: Payload) -> bool:
-        """Log the event. True if it opens an incident."""
-        if "by" in event:
+    def note(self, event: Event) -> bool:
+        """Log the event. True if it opens an incident. Noting it again changes nothing."""
+        if isinstance(event, ActionEvent) and [event.id] != [last["id"] for last in self.actions(1)]:
+            self._store.put("actions", str(self._actions + 1), event.payload())
             self._actions += 1
             self._store.put("agent", "actions", self._actions)
-            self._store.put("actions", str(self._actions), event)
             self._store.put("actions", str(self._actions - MAX_ACTIONS), None)
-        if "evidence" in event:
-            event = event | {"evidence": event["evidence"][:LOGGED_EVIDENCE]}
-        if event["type"] == "zone" and event["state"] == "fire" and event["incident"] not in self._zones:
-            self._begin(event)
-            return True
-        incident = self.get(event.get("incident")) or self.open.get(event.get("zone", ""))
-        if incident:
+        if isinstance(event, ZoneReport):
+            event = replace(event, evidence=event.evidence[:LOGGED_EVIDENCE])
+        if isinstance(event, ZoneEvent) and event.incident and event.incident not in self._summaries:
+            self._begin(event, event.incident)
+        incident = self.get(incident_of(event)) or self.open.get(zone_of(event) or "")
+        if incident and incident.fire.id != event.id:
             self._add(incident, event)
-        return False
+        return incident is not None and incident.fire.id == event.id
 
-    def note_delivery(self, channel: str, event: Payload, state: str, attempts: int, error: str | None) -> None:
-        incident = self.get(event.get("incident"))
+    def note_delivery(self, channel: str, event: Event, state: str, attempts: int, error: str | None) -> None:
+        incident = self.get(incident_of(event))
         if incident is None:
             return
-        if event["type"] == "shutdown" or any(logged["id"] == event["id"] for logged in incident.events):
+        if isinstance(event, ShutdownCommand) or any(logged.id == event.id for logged in incident.events):
             incident.deliveries.append(delivery(channel, event, state, attempts, error))
             self.save(incident)
 
     def abandon(self, incident: Incident, why: str) -> None:
         """Close an incident that the engine no longer has."""
         self._close(incident, {"by": None, "time": iso_time(time.time()), "note": why})
-        self.save(incident)
 
-    def _begin(self, fire: Payload) -> None:
-        if previous := self.open.get(fire["zone"]):
+    def _begin(self, fire: ZoneEvent, incident_id: str) -> None:
+        if previous := self.open.get(fire.zone):
             self.abandon(previous, "a new incident took its place")
-        incident = Incident(fire["incident"], fire["zone"], next(self._serials), stamp(), [fire])
-        self.open[incident.zone], self._zones[incident.id] = incident, incident.zone
+        incident = Incident(incident_id, fire.zone, next(self._serials), stamp(), fire)
         self.save(incident)
+        self.open[incident.zone] = incident
 
-    def _add(self, incident: Incident, event: Payload) -> None:
-        incident.events.append(event)
+    def _add(self, incident: Incident, event: Event) -> None:
+        if all(logged.id != event.id for logged in incident.later):
+            incident.later.append(event)
         if len(incident.events) > FIRST_EVENTS + LAST_EVENTS:
-            dropped = incident.events.pop(FIRST_EVENTS)["id"]
+            dropped = incident.later.pop(FIRST_EVENTS - 1).id
             incident.deliveries = [entry for entry in incident.deliveries if entry["event"] != dropped]
-        if event["type"] == "ack":
-            incident.acknowledged = incident.acknowledged or {"by": event["by"], "time": event["time"]}
-        elif event["type"] == "repeat":
-            incident.reminded_s = age(incident.since)
-        elif event["type"] == "reset":
-            incident.outcome = event["outcome"]
-            self._close(incident, {key: event[key] for key in ("by", "time", "note")})
+        match event:
+            case ActionEvent(type="ack"):
+                incident.acknowledged = incident.acknowledged or {"by": event.by, "time": event.time}
+            case RepeatEvent(type="repeat"):
+                incident.reminded_s = age(incident.since)
+            case ActionEvent(type="reset"):
+                incident.outcome = event.outcome
+                self._close(incident, {"by": event.by, "time": event.time, "note": event.note})
         self.save(incident)
 
     def _close(self, incident: Incident, closed: dict[str, str | None]) -> None:
         incident.closed = closed
+        self.save(incident)
         self.open.pop(incident.zone, None)
         keep = {incident.id, *(other.id for other in self.open.values())}
-        for oldest in [incident_id for incident_id in self._zones if incident_id not in keep]:
-            if len(self._zones) <= MAX_INCIDENTS and self._store.size("incidents") <= MAX_LOG_BYTES:
+        for oldest in [incident_id for incident_id in self._summaries if incident_id not in keep]:
+            if len(self._summaries) <= MAX_INCIDENTS and self._store.size("incidents") <= MAX_LOG_BYTES:
                 break
-            del self._zones[oldest]
+            del self._summaries[oldest]
             self._store.put("incidents", oldest, None)
 
 
-def delivery(channel: str, event: Payload, state: str, attempts: int, error: str | None) -> dict[str, Any]:
+def delivery(channel: str, event: Event, state: str, attempts: int, error: str | None) -> dict[str, Any]:
     return {
-        "event": event["id"],
-        "type": event["type"],
+        "event": event.id,
+        "type": event.type,
         "channel": channel,
         "state": state,
         "attempts": attempts,

@@ -5,7 +5,6 @@ whenever the process or the power ends, what it names works. Only the holder of 
 """
 
 import logging
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from edge_agent.config.site import Site
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.inference.bundle import SHIPPED, load_model, model_path
 from edge_agent.readings import KINDS
-from edge_agent.store.folder import write_private
+from edge_agent.store.folder import sync_folder, write_private
 
 log = logging.getLogger(__name__)
 
@@ -146,14 +145,14 @@ class ModelStore:
         folder.mkdir(mode=0o700, parents=True)
         for name, content in files.items():
             write_private(folder / name, content)
-        _sync(folder)
-        _sync(self.root)
+        sync_folder(folder)
+        sync_folder(self.root)
 
     def save(self, state: Installed) -> None:
         """Then removes the bundles that it does not name. Raises OSError."""
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(self._file, state.model_dump_json(indent=1).encode())
-        _sync(self.root)
+        sync_folder(self.root)
         self.state, self.damage = state, None
         self.tidy()
 
@@ -162,14 +161,6 @@ class ModelStore:
         for folder in self.root.glob("[0-9]*"):
             if folder.name not in named:
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def installed_bundles(site: Site) -> list[Path]:

@@ -7,17 +7,16 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
-from edge_agent.daemon.service import Host, Service
-from edge_agent.events import Payload
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import ActionEvent, Event, ReportFault, ZoneEvent
 from edge_agent.ingest.recording import RecordingWriter
 from edge_agent.readings import Cached, FrameScore, Reading
 from edge_agent.store import incident_files as files
 from edge_agent.store.incidents import Incident, IncidentLog
-from edge_agent.store.ring_buffer import FRAMES_BYTES, Chunk, Tape, keep_frame
+from edge_agent.store.ring_buffer import FRAMES_BYTES, Chunk, RingBuffer, keep_frame
 from edge_agent.tasks import Worker, wait_for
 
 log = logging.getLogger(__name__)
@@ -30,16 +29,16 @@ SETUP_BYTES = 512  # per sensor
 _Frame = tuple[float, str, bytes]
 
 
-class _Take:
+class _Capture:
     """One recording in progress. After it is made, the loop uses only `until`, `chunk` and `frame_at`."""
 
-    def __init__(self, host: Host, incident: Incident) -> None:
-        sensors = [sensor for sensor in host.site.sensor if sensor.zone == incident.zone]
-        self.site = host.site.model_copy(update={"sensor": sensors})
-        self.incident, self.fire = incident, incident.events[0]
+    def __init__(self, live: LiveSite, incident: Incident) -> None:
+        sensors = [sensor for sensor in live.site.sensor if sensor.zone == incident.zone]
+        self.site = live.site.model_copy(update={"sensor": sensors})
+        self.incident, self.fire = incident, incident.fire
         self.folder = files.incident_folder(self.site.state_folder, incident.id)
-        self.statuses = {sensor.id: host.engine.sensor_status(sensor.id) for sensor in sensors}
-        self.alarm_at = host.now()
+        self.statuses = {sensor.id: live.engine.sensor_status(sensor.id) for sensor in sensors}
+        self.alarm_at = live.now()
         self.epoch = time.time() - self.alarm_at
         self.since, self.until = self.alarm_at - self.site.storage.before, self.alarm_at + self.site.storage.after
         self.chunk, self.frame_at = -1, dict.fromkeys(self.statuses, -math.inf)
@@ -79,7 +78,7 @@ class _Take:
             if ((status := self.statuses[sensor.id]).p_fire or 0) > 0.5 and status.baseline != sensor.level
         ]
         before = [row for row in readings if row[0] <= self.alarm_at]
-        about = {"incident": self.incident.id, "serial": self.incident.serial, "event": self.fire}
+        about = {"incident": self.incident.id, "serial": self.incident.serial, "event": self.fire.payload()}
         about |= {"alarm_s": self.alarm_at - start, "onset_s": files.onset(before, rising, start) - start}
         files.write_about(self.folder, about)
         writer = RecordingWriter(self.folder / files.READINGS, self.site, self.epoch)
@@ -93,14 +92,13 @@ class _Take:
         return writer
 
 
-class Recorder(Service):
-    def __init__(self, host: Host, incidents: IncidentLog) -> None:
-        super().__init__(host)
-        self._incidents = incidents
-        self._state_folder = host.site.state_folder
-        self._tape = Tape(0)
+class Recorder:
+    def __init__(self, live: LiveSite, incidents: IncidentLog, report: ReportFault) -> None:
+        self._live, self._incidents, self._report = live, incidents, report
+        self._state_folder = live.site.state_folder
+        self._recent = RingBuffer(0)
         self._frames: defaultdict[str, list[tuple[float, bytes]]] = defaultdict(list)
-        self._takes: dict[str, _Take] = {}
+        self._captures: dict[str, _Capture] = {}
         self._to_conclude: set[str] = set()
         self._on_disk: set[Path] = set()
         self._quota = files.Quota(self._state_folder)
@@ -108,116 +106,114 @@ class Recorder(Service):
         self._wake = asyncio.Event()
         self.on_reload()
 
-    def labelled(self) -> list[Path]:
-        """The recordings that have an outcome, oldest first. Blocks."""
-        return files.labelled_folders(self._state_folder)
-
     def folder_of(self, incident: str) -> Path | None:
         folder = files.incident_folder(self._state_folder, incident)
         return folder if folder in self._on_disk else None
 
     def on_reload(self) -> None:
-        storage = self.host.site.storage
+        storage = self._live.site.storage
         self._recording = storage.quota_mb > 0
-        self._tape.seconds = storage.before + 2 * WRITE_EVERY_S
-        for gone in self._frames.keys() - {sensor.id for sensor in self.host.site.sensor}:
+        self._recent.seconds = storage.before + 2 * WRITE_EVERY_S
+        for gone in self._frames.keys() - {sensor.id for sensor in self._live.site.sensor}:
             del self._frames[gone]
 
     def on_readings(self, readings: Sequence[Reading]) -> None:
         if self._recording:
-            self._tape.add(readings)
+            self._recent.add(readings)
 
     def on_frame(self, sensor: str, payload: bytes, at: float) -> None:
         if self._recording:
-            budget = FRAMES_BYTES // max(len(self.host.cameras), 1)
-            keep_frame(self._frames[sensor], at, payload, self._tape.seconds, budget)
+            budget = FRAMES_BYTES // max(len(self._live.cameras), 1)
+            keep_frame(self._frames[sensor], at, payload, self._recent.seconds, budget)
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        for event in payloads:
-            incident = self._incidents.open.get(event["zone"]) if event["type"] == "zone" else None
-            if incident and incident.events[0]["id"] == event["id"] and self._recording:
+    def on_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            incident = self._incidents.open.get(event.zone) if isinstance(event, ZoneEvent) else None
+            if incident and incident.fire.id == event.id and self._recording:
                 self._begin(incident)
-            elif event["type"] == "reset":
+            elif isinstance(event, ActionEvent) and event.type == "reset" and event.incident:
                 # What follows a reset is not what the outcome speaks of.
-                if take := self._takes.get(event["incident"]):
-                    take.until = min(take.until, self.host.now())
-                self._to_conclude.add(event["incident"])
+                if capture := self._captures.get(event.incident):
+                    capture.until = min(capture.until, self._live.now())
+                self._to_conclude.add(event.incident)
                 self._wake.set()
 
     async def run(self) -> None:
         with contextlib.suppress(OSError):
-            found = await self._worker.call(lambda: files.folders(self._state_folder))
+            found = await self._worker.call(files.folders, self._state_folder)
             self._to_conclude.update(about["incident"] for about in found.values() if "incident" in about)
         while True:
             self._wake.clear()
             await self._catch_up()
-            await wait_for(self._wake, WRITE_EVERY_S if self._takes else math.inf)
+            await wait_for(self._wake, WRITE_EVERY_S if self._captures else math.inf)
 
     async def stop(self) -> None:
-        for take in self._takes.values():
-            take.until = min(take.until, self.host.now())
+        for capture in self._captures.values():
+            capture.until = min(capture.until, self._live.now())
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._catch_up(), 2)
         self._worker.close()
 
     def _begin(self, incident: Incident) -> None:
-        if incident.id in self._takes or self.folder_of(incident.id):
+        if incident.id in self._captures or self.folder_of(incident.id):
             return
-        if len(self._takes) >= MOST_AT_ONCE:
+        if len(self._captures) >= MOST_AT_ONCE:
             log.warning("incident %s is not recorded: %d others are being recorded", incident.id, MOST_AT_ONCE)
             return
-        self._takes[incident.id] = _Take(self.host, incident)
+        self._captures[incident.id] = _Capture(self._live, incident)
         self._wake.set()
 
     async def _catch_up(self) -> None:
-        for incident_id, take in list(self._takes.items()):
-            end = min(self.host.now(), take.until)
-            chunks, frames = self._tape.after(take.chunk), self._new_frames(take, end)
-            take.chunk = chunks[-1].number if chunks else take.chunk
-            busy = {other.folder for other in self._takes.values()}
-            fault = await self._worker.call(partial(self._write, take, chunks, frames, end, busy))
-            self.host.report("recording", fault and f"cannot record incident {incident_id}: {fault}")
-            if fault or end >= take.until:
-                del self._takes[incident_id]
+        for incident_id, capture in list(self._captures.items()):
+            end = min(self._live.now(), capture.until)
+            chunks, frames = self._recent.after(capture.chunk), self._new_frames(capture, end)
+            capture.chunk = chunks[-1].number if chunks else capture.chunk
+            busy = {other.folder for other in self._captures.values()}
+            fault = await self._worker.call(self._write, capture, chunks, frames, end, busy)
+            self._report("recording", fault and f"cannot record incident {incident_id}: {fault}")
+            if fault or end >= capture.until:
+                del self._captures[incident_id]
                 self._to_conclude.add(incident_id)
-                await self._worker.call(take.close)
-        for incident_id in self._to_conclude - self._takes.keys():
+                await self._worker.call(capture.close)
+        for incident_id in self._to_conclude - self._captures.keys():
             self._to_conclude.remove(incident_id)
             incident = self._incidents.get(incident_id)
             folder = files.incident_folder(self._state_folder, incident_id)
             try:
-                await self._worker.call(partial(files.conclude, folder, incident.outcome if incident else None))
+                await self._worker.call(files.conclude, folder, incident.outcome if incident else None)
             except (OSError, ValueError, KeyError) as error:  # tried again at the next start
                 log.warning("cannot label %s: %s", folder, error)
         with contextlib.suppress(OSError):
             pattern = f"incidents/*/{files.READINGS}"
             self._on_disk = await self._worker.call(lambda: {path.parent for path in self._state_folder.glob(pattern)})
 
-    def _new_frames(self, take: _Take, end: float) -> list[_Frame]:
+    def _new_frames(self, capture: _Capture, end: float) -> list[_Frame]:
         """All that were kept from before the alarm, and from then on each camera's newest."""
         frames: list[_Frame] = []
-        for sensor in take.frame_at.keys() & self._frames.keys():
-            seen = take.frame_at[sensor]
-            new = [(at, sensor, data) for at, data in self._frames[sensor] if max(seen, take.since) < at <= end]
+        for sensor in capture.frame_at.keys() & self._frames.keys():
+            seen = capture.frame_at[sensor]
+            new = [(at, sensor, data) for at, data in self._frames[sensor] if max(seen, capture.since) < at <= end]
             frames += new if seen == -math.inf else new[-1:]
-            take.frame_at[sensor] = new[-1][0] if new else seen
+            capture.frame_at[sensor] = new[-1][0] if new else seen
         return frames
 
-    def _write(self, take: _Take, chunks: list[Chunk], frames: list[_Frame], end: float, busy: set[Path]) -> str | None:
+    def _write(
+        self, capture: _Capture, chunks: list[Chunk], frames: list[_Frame], end: float, busy: set[Path]
+    ) -> str | None:
         """In the thread. Returns the fault, if there is one."""
-        readings = take.readings_in(chunks, end)
-        limit = take.site.storage.quota_mb * 1e6
+        readings = capture.readings_in(chunks, end)
+        limit = capture.site.storage.quota_mb * 1e6
         size = sum(ROW_BYTES + len(row[1]) for row in (*readings, *frames)) + ROW_BYTES
         try:
-            size += 0 if take.folder.exists() else SETUP_BYTES * (len(take.statuses) + 2)
-            if not self._quota.reserve(take.folder, size, limit, busy):
+            size += 0 if capture.folder.exists() else SETUP_BYTES * (len(capture.statuses) + 2)
+            if not self._quota.reserve(capture.folder, size, limit, busy):
                 return "it does not fit in [storage] quota_mb"
             # Frames stop short of the quota, which leaves room for the readings still to come.
             while frames and not self._quota.reserve(
-                take.folder, sum(len(row[2]) for row in frames), limit * 0.9, busy
+                capture.folder, sum(len(row[2]) for row in frames), limit * 0.9, busy
             ):
                 frames = sorted(frames)[(len(frames) + 1) // 2 :]
-            take.write(readings, frames, end)
+            capture.write(readings, frames, end)
         except OSError as error:
             return error.strerror or str(error)
         return None

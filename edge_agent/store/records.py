@@ -11,18 +11,21 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
+from edge_agent.errors import InputError
+from edge_agent.events import ReportFault
 from edge_agent.store.database import Changes, CorruptError, Database
 from edge_agent.store.folder import claim, memory_file
 from edge_agent.store.stamp import stamp
-from edge_agent.store.write_ahead_log import Journal
+from edge_agent.store.write_ahead_log import WriteAheadLog
 from edge_agent.tasks import Worker
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 FILE_NAME = "agent.db"
 RETRY_S = 2.0
 STALL_S = 15.0
@@ -33,7 +36,7 @@ SET_ASIDE_FAULT_S = 3600.0
 class Store:
     """JSON records by collection and key. `report(component, fault)` hears of trouble with the disk."""
 
-    def __init__(self, folder: Path, report: Callable[[str, str | None], None]) -> None:
+    def __init__(self, folder: Path, report: ReportFault) -> None:
         self.folder = folder
         self._report = report
         self._database = Database(folder / FILE_NAME)
@@ -46,13 +49,14 @@ class Store:
 
     async def open(self) -> None:
         """Raises RunError if another agent has the folder. No other trouble stops it."""
-        self._journal = Journal(self._claim())
+        self._journal = WriteAheadLog(self._claim())
         self._worker = Worker("store")
         stored = await self._worker.call(self._read)
         self._unsaved = self._journal.read()
         for (collection, key), value in (stored | self._unsaved).items():
             if value is not None:
                 self._records[collection][key] = value
+        await self._take_over_topic_file()
         self.put("agent", "started", stamp())  # so that a disk that takes no writes is found before it matters
 
     def get(self, collection: str, key: str) -> Any:
@@ -62,6 +66,20 @@ class Store:
     def all(self, collection: str) -> Iterator[tuple[str, Any]]:
         for key, value in list(self._records[collection].items()):
             yield key, orjson.loads(value)
+
+    def load(self, collection: str, parse: Callable[[str, Any], T]) -> dict[str, T]:
+        """Each record as `parse(key, record)` gives it. One that it refuses is set aside, and costs no other."""
+        loaded = {}
+        for key, record in self.all(collection):
+            try:
+                loaded[key] = parse(key, record)
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
+                with self.transaction():
+                    self.put("set-aside", f"{collection}/{key}", record)
+                    self.put(collection, key, None)
+                why = error if isinstance(error, InputError) else repr(error)
+                self._report("memory", f"the stored record {collection}/{key} is unusable and is set aside: {why}")
+        return loaded
 
     def keys(self, collection: str) -> set[str]:
         return set(self._records[collection])
@@ -119,6 +137,14 @@ class Store:
         if self._lock is not None:
             os.close(self._lock)
 
+    async def _take_over_topic_file(self) -> None:
+        """Release 0.1.0 kept the topics announced to Home Assistant in a file of their own."""
+        path = self.folder / "home-assistant.json"
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            topics = orjson.loads(await self._worker.call(path.read_bytes))["topics"]
+            self.put("home_assistant", "topics", [topic for topic in topics if isinstance(topic, str)])
+            await self._worker.call(path.unlink)
+
     def _read(self) -> Changes:
         stored: Changes = {}
         try:
@@ -142,7 +168,7 @@ class Store:
                 await self._start_afresh(self._damage)
             self._changed.clear()
             batch = dict(self._unsaved)
-            await self._worker.call(lambda: self._database.write(batch))
+            await self._worker.call(self._database.write, batch)
         except (OSError, CorruptError) as error:
             if isinstance(error, CorruptError):
                 self._damage = str(error)

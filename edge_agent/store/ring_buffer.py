@@ -32,7 +32,7 @@ class Chunk:
         return itertools.compress(rows, map(sensors.__contains__, self.sensors))
 
 
-class Tape:
+class RingBuffer:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._loose: list[Reading] = []

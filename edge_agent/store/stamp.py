@@ -3,7 +3,7 @@
 import time
 import uuid
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _BOOT = _BOOT_ID.read_text()[:13] if _BOOT_ID.exists() else uuid.uuid4().hex[:13]
@@ -17,6 +17,10 @@ class Stamp(TypedDict):
 
 def stamp(ago: float = 0.0) -> Stamp:
     return {"boot": _BOOT, "uptime": time.monotonic() - ago, "epoch": time.time() - ago}
+
+
+def parse_stamp(saved: dict[str, Any]) -> Stamp:
+    return {"boot": str(saved["boot"]), "uptime": float(saved["uptime"]), "epoch": float(saved["epoch"])}
 
 
 def same_boot(moment: Stamp) -> bool:

@@ -22,7 +22,7 @@ def _line(changes: Changes) -> bytes:
     return b"\n" + orjson.dumps({"format": FORMAT, "changes": rows})
 
 
-class Journal:
+class WriteAheadLog:
     """A line per transaction, so that one cut short by a crash is dropped whole."""
 
     def __init__(self, path: Path | None) -> None:

@@ -19,7 +19,8 @@ from support.brokers import TIMEOUT, Broker, free_port, wait_until
 from edge_agent.config.site import parse_site
 from edge_agent.daemon import pipeline
 from edge_agent.daemon.app import Daemon
-from edge_agent.daemon.service import Service
+from edge_agent.daemon.http.status import StatusApi
+from edge_agent.daemon.mqtt.home_assistant import HomeAssistant
 from edge_agent.evaluation.simulation.frames import rgb_frame
 
 SMOKE = sensor("smoke", "smoke", binary=True)
@@ -81,10 +82,12 @@ def systemd(tmp_path_factory):
 def daemon_of(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
 
-    def make(url, sensors, *services):
+    def make(url, sensors, *jobs):
         http = {"listen": f"127.0.0.1:{free_port()}"}
         keys = {"site": "plant1", "state_dir": str(tmp_path), "mqtt": {"url": url}, "http": http, "sensor": sensors}
-        return Daemon(parse_site(keys), extra=services)
+        daemon = Daemon(parse_site(keys))
+        daemon.jobs += jobs
+        return daemon
 
     return make
 
@@ -190,27 +193,25 @@ def test_after_ten_thousand_malformed_payloads_a_good_one_alarms(mosquitto, star
 
 
 async def test_a_dead_task_ends_the_daemon_and_its_watchdog_pings(daemon_of, systemd, monkeypatch):
-    class Dying(Service):
-        async def run(self):
-            await asyncio.to_thread(systemd.wait_pings, 2)
-            raise ZeroDivisionError
+    async def dying():
+        await asyncio.to_thread(systemd.wait_pings, 2)
+        raise ZeroDivisionError
 
     for name, value in systemd.env.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ZeroDivisionError):
-        await daemon_of(f"mqtt://127.0.0.1:{free_port()}", [SMOKE], Dying).run()
+        await daemon_of(f"mqtt://127.0.0.1:{free_port()}", [SMOKE], dying).run()
     wait_until(lambda: systemd.lines()[-1] == "STOPPING=1")
     assert not [task for task in asyncio.all_tasks() if "Daemon" in repr(task)]
 
 
 async def test_a_task_that_swallows_its_cancellation_cannot_hold_up_a_stop(daemon_of):
-    class Deaf(Service):
-        async def run(self):
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.Future()
+    async def deaf():
+        with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Future()
+        await asyncio.Future()
 
-    daemon = daemon_of(f"mqtt://127.0.0.1:{free_port()}", [SMOKE], Deaf)
+    daemon = daemon_of(f"mqtt://127.0.0.1:{free_port()}", [SMOKE], deaf)
     task = asyncio.create_task(daemon.run())
     await eventually(daemon.ready.is_set)
     daemon.stop()
@@ -224,12 +225,12 @@ async def test_a_stuck_frame_worker_stops_the_watchdog_pings(daemon_of, systemd,
     release = threading.Event()
     async with running(daemon_of(f"mqtt://127.0.0.1:{free_port()}", [sensor("cam", "rgb")])) as daemon:
         await eventually(lambda: systemd.lines("WATCHDOG"))
-        daemon.cameras["cam"].score = lambda *_: release.wait(TIMEOUT) / 0
-        daemon.offer_frame("cam", b"frame")
+        daemon.live.cameras["cam"].score = lambda *_: release.wait(TIMEOUT) / 0
+        daemon.pipeline.offer_frame("cam", b"frame")
         await eventually(lambda: any("stuck" in line for line in systemd.lines("STATUS")))
-        pings, since = len(systemd.lines("WATCHDOG")), daemon.now()
+        pings, since = len(systemd.lines("WATCHDOG")), daemon.live.now()
         await asyncio.sleep(0.6)
-        assert daemon.now() > since
+        assert daemon.live.now() > since
         assert len(systemd.lines("WATCHDOG")) == pings
         release.set()
         await asyncio.to_thread(systemd.wait_pings, 1)
@@ -238,28 +239,24 @@ async def test_a_stuck_frame_worker_stops_the_watchdog_pings(daemon_of, systemd,
 async def test_a_defect_in_an_integration_is_reported_and_fires_still_alert(
     daemon_of, any_broker, connect, monkeypatch
 ):
-    class Broken(Service):
-        async def run(self):
-            raise KeyError
+    async def broken(self):
+        raise KeyError
 
-    monkeypatch.setattr("edge_agent.daemon.integrations.services", lambda host: [Broken(host)])
+    monkeypatch.setattr(HomeAssistant, "run", broken)
     client = connect(any_broker)
     async with running(daemon_of(any_broker.url, [SMOKE])):
-        await eventually(lambda: client.payloads(STATUS) and client.events(component="broken", health="faulty"))
+        await eventually(lambda: client.payloads(STATUS) and client.events(component="home_assistant", health="faulty"))
         client.publish("plant/smoke", "ON")
         await eventually(lambda: client.events(state="fire"))
 
 
-async def test_an_error_in_one_service_is_reported_and_stops_no_other(daemon_of, any_broker, connect):
-    class Broken(Service):
-        def on_events(self, payloads):
-            raise KeyError
-
+async def test_an_error_in_the_console_is_reported_and_stops_no_other_part(daemon_of, any_broker, connect, monkeypatch):
+    monkeypatch.setattr(StatusApi, "on_events", lambda self, events: {}["key"])
     client = connect(any_broker)
-    async with running(daemon_of(any_broker.url, [SMOKE], Broken)):
+    async with running(daemon_of(any_broker.url, [SMOKE])):
         await eventually(lambda: client.payloads(STATUS))
         client.publish("plant/smoke", "ON")
-        await eventually(lambda: client.events(state="fire") and client.events(component="broken", health="faulty"))
+        await eventually(lambda: client.events(state="fire") and client.events(component="console", health="faulty"))
 
 
 async def test_without_a_broker_a_zone_of_on_change_detectors_goes_blind_until_it_is_back(
@@ -268,27 +265,20 @@ async def test_without_a_broker_a_zone_of_on_change_detectors_goes_blind_until_i
     monkeypatch.setattr(pipeline, "OUTAGE_S", 0.1)
     async with running(daemon_of(any_broker.url, [SMOKE])) as daemon:
         await eventually(lambda: daemon.link.connected)
-        daemon.feed([(daemon.now(), "smoke", 0.0)])
+        daemon.pipeline.feed([(daemon.live.now(), "smoke", 0.0)])
         any_broker.stop()
-        await eventually(lambda: daemon.engine.zone_status("bay1").state == "blind")
+        await eventually(lambda: daemon.live.engine.zone_status("bay1").state == "blind")
         any_broker.start()
-        await eventually(lambda: daemon.engine.zone_status("bay1").state == "normal")
+        await eventually(lambda: daemon.live.engine.zone_status("bay1").state == "normal")
 
 
 async def test_a_sensor_whose_readings_wait_in_a_backlog_is_not_silent(daemon_of, mosquitto, connect):
     client, faults = connect(mosquitto), []
 
-    class Slow(Service):
-        """Takes 2 s over the flood."""
-
-        def on_readings(self, readings):
-            time.sleep(len(readings) / 2000)
-
-        def on_events(self, payloads):
-            faults.extend(payload for payload in payloads if payload.get("reason") == "silent")
-
     sensors = [sensor("flood", "gas", topic="f" * 200), sensor("steady", "heat", period=0.1, max_silence=1.2)]
-    async with running(daemon_of(mosquitto.url, sensors, Slow)) as daemon:
+    async with running(daemon_of(mosquitto.url, sensors)) as daemon:
+        daemon.pipeline.on_readings.append(lambda readings: time.sleep(len(readings) / 2000))  # 2 s over the flood
+        daemon.bus.subscribers.append(lambda events: faults.extend(e for e in events if e.reason == "silent"))
         await eventually(lambda: daemon.link.connected)
 
         def publish():
@@ -296,7 +286,9 @@ async def test_a_sensor_whose_readings_wait_in_a_backlog_is_not_silent(daemon_of
                 if number % 100 == 0:
                     client.publish("plant/steady", 0, qos=0)
                 client.publish("f" * 200, number % 7 / 100, qos=0)
-            wait_until(lambda: client.publish("plant/steady", 0) or daemon.engine.counts.get(("gas", "scored")) == 4000)
+            wait_until(
+                lambda: client.publish("plant/steady", 0) or daemon.live.engine.counts.get(("gas", "scored")) == 4000
+            )
 
         faults.clear()
         await asyncio.to_thread(publish)

@@ -17,10 +17,10 @@ from edge_agent.cli.agent_client import AgentClient
 from edge_agent.cli.main import cli
 from edge_agent.cli.operate import parse_duration
 from edge_agent.config.site import parse_site
+from edge_agent.config.tokens import Holder
 from edge_agent.daemon.mqtt.signed_commands import open_command
 from edge_agent.delivery.channels import check_channels
 from edge_agent.errors import InputError, RunError
-from edge_agent.store.tokens import Holder
 
 OPERATOR, VIEWER = "operator-token-0123456789", "viewer-token-0123456789"
 PEOPLE = [{"name": "ann", "token": OPERATOR}, {"name": "wall", "token": VIEWER, "role": "viewer"}]

@@ -1,7 +1,6 @@
 """The queues' rules, in a daemon within the test's process, with a real store and a real receiver."""
 
 import asyncio
-import itertools
 import ssl
 import threading
 
@@ -10,31 +9,20 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 from support.brokers import free_port, wait_until
+from support.events import fault, zone
 from support.receivers import Receiver
 
 from edge_agent.config.delivery import Notify
 from edge_agent.config.site import parse_site
 from edge_agent.daemon.app import Daemon
-from edge_agent.delivery import sender_queue as channel_line
-from edge_agent.delivery import wording
+from edge_agent.delivery import sender_queue, wording
 from edge_agent.delivery.notification import SendError
-from edge_agent.delivery.service import Delivery
 from edge_agent.delivery.webhook import Webhook, retry_after
-
-NUMBERS = itertools.count()
-
-
-def event(kind, **fields):
-    return {"id": f"e{next(NUMBERS)}", "type": kind, "time": "2027-01-02T10:15:00.000Z", "site": "p"} | fields
+from edge_agent.events import ActionEvent, Evidence, RepeatEvent, report_fields
 
 
-def zone(state, name="bay1", **fields):
-    incident = f"i{next(NUMBERS)}" if state == "fire" else None
-    return event("zone", zone=name, state=state, incident=incident, belief=0.93, reason="why", evidence=[]) | fields
-
-
-def fault():
-    return event("system", component=f"part{next(NUMBERS)}", health="faulty", reason="broken")
+def sent_as(events):
+    return [event.payload() for event in events]
 
 
 async def until(condition):
@@ -65,29 +53,29 @@ async def test_a_fire_goes_ahead_of_faults_and_is_never_evicted(start, receiver,
     first, blind, second = zone("fire"), zone("blind", "bay2"), zone("fire", "bay2")
     faults = [fault() for _ in range(100)]
     for batch in ([first], faults, [blind], [second]):
-        daemon.announce(batch)
+        daemon.bus.publish(batch)
 
-    await until(lambda: receiver.events(id=faults[-1]["id"]) and client.events(id=faults[-1]["id"]))
+    await until(lambda: receiver.events(id=faults[-1].id) and client.events(id=faults[-1].id))
     calls = [call for call in receiver.events() if not call.get("component", "").startswith("outbox")]
-    assert calls[:2] == [first, second]
-    assert 30 < len(calls[2:]) <= 38 and calls[2:] == faults[-len(calls[2:]) :]
-    alerts = client.events()
-    assert alerts.index(blind) + 1 == alerts.index(second) < alerts.index(faults[-1])
+    assert calls[:2] == sent_as([first, second])
+    assert 30 < len(calls[2:]) <= 38 and calls[2:] == sent_as(faults[-len(calls[2:]) :])
+    alerts = [event["id"] for event in client.events()]
+    assert alerts.index(blind.id) + 1 == alerts.index(second.id) < alerts.index(faults[-1].id)
     assert client.events(component="outbox:sms", health="faulty")
 
 
 async def test_fires_are_kept_beyond_the_bound(start, receiver):
     daemon = await start(storage={"outbox": 10, "quota_mb": 0})
     fires = [zone("fire") for _ in range(15)]
-    daemon.announce([zone("warning"), *fires])
-    assert await until(lambda: len(found := receiver.events(type="zone")) >= 15 and found) == fires
+    daemon.bus.publish([zone("warning"), *fires])
+    assert await until(lambda: len(found := receiver.events(type="zone")) >= 15 and found) == sent_as(fires)
 
 
 async def test_a_fire_goes_ahead_of_a_backlog_of_other_zones_warnings_but_not_of_its_own(start, receiver):
     daemon = await start()
     others, own = [zone("warning", f"other{number}") for number in range(20)], [zone("warning"), zone("fire")]
-    daemon.announce([*others, *own])
-    assert await until(lambda: len(found := receiver.events()) == 22 and found) == own + others
+    daemon.bus.publish([*others, *own])
+    assert await until(lambda: len(found := receiver.events()) == 22 and found) == sent_as(own + others)
 
 
 async def test_a_fire_does_not_wait_for_a_fault_in_flight(start, receiver, cleanup):
@@ -95,11 +83,11 @@ async def test_a_fire_does_not_wait_for_a_fault_in_flight(start, receiver, clean
     cleanup.callback(release.set)
     receiver.answer = lambda _, sent: 200 if sent["type"] == "zone" else entered.set() or (release.wait() and 200)
     daemon = await start()
-    daemon.announce([fault()])
+    daemon.bus.publish([fault()])
     await until(entered.is_set)
-    daemon.announce([zone("fire")])
+    daemon.bus.publish([zone("fire")])
     await until(lambda: receiver.calls)
-    assert Delivery.of(daemon).outbox.lines["sms"].failures == 0
+    assert daemon.delivery.outbox.queues["sms"].failures == 0
 
 
 async def test_retries_keep_their_order_and_key_and_heed_retry_after(start, receiver):
@@ -107,11 +95,11 @@ async def test_retries_keep_their_order_and_key_and_heed_retry_after(start, rece
     receiver.answer = lambda *_: next(answers, 200)
     daemon = await start()
     warning, fire = zone("warning"), zone("fire")
-    daemon.announce([warning])
-    await until(lambda: Delivery.of(daemon).outbox.lines["sms"].failures)
-    daemon.announce([fire])
+    daemon.bus.publish([warning])
+    await until(lambda: daemon.delivery.outbox.queues["sms"].failures)
+    daemon.bus.publish([fire])
     await until(lambda: len(receiver.events()) == 2)
-    assert [call.headers["Idempotency-Key"] for call in receiver.calls] == [warning["id"]] * 4 + [fire["id"]]
+    assert [call.headers["Idempotency-Key"] for call in receiver.calls] == [warning.id] * 4 + [fire.id]
     assert receiver.calls[1].at - receiver.calls[0].at >= 1
     assert {call.channel for call in receiver.calls} == {"sms"}
 
@@ -120,39 +108,43 @@ async def test_a_message_that_the_receiver_rejects_steps_aside_and_is_not_lost(s
     receiver.answer = lambda _, sent: 422 if sent["state"] == "warning" and not receiver.events() else 200
     daemon = await start()
     warning, fire = zone("warning"), zone("fire")
-    daemon.announce([warning, fire])
-    assert await until(lambda: len(found := receiver.events()) == 2 and found) == [fire, warning]
+    daemon.bus.publish([warning, fire])
+    assert await until(lambda: len(found := receiver.events()) == 2 and found) == sent_as([fire, warning])
 
 
 async def test_a_message_on_which_the_receiver_fails_holds_up_no_fire_and_no_fault(start, receiver, monkeypatch):
-    monkeypatch.setattr(channel_line, "FIRST_RETRY_S", 0.005)
+    monkeypatch.setattr(sender_queue, "FIRST_RETRY_S", 0.005)
     receiver.answer = lambda _, sent: 500 if sent["type"] == "drill" else 200
     daemon = await start()
-    drills, fire, broken = [event("drill", zone="bay1") for _ in range(2)], zone("fire"), fault()
-    daemon.announce([*drills, broken, fire])
-    assert await until(lambda: len(found := receiver.events()) == 2 and found) == [fire, broken]
+    drills, fire, broken = (
+        [ActionEvent(id=f"drill{n}", type="drill", zone="bay1", by="ann") for n in range(2)],
+        zone("fire"),
+        fault(),
+    )
+    daemon.bus.publish([*drills, broken, fire])
+    assert await until(lambda: len(found := receiver.events()) == 2 and found) == sent_as([fire, broken])
     receiver.answer = lambda *_: 200
     await until(lambda: len(receiver.events(type="drill")) == 2)
 
 
 async def test_a_long_outage_changes_no_order(start, receiver, monkeypatch):
-    monkeypatch.setattr(channel_line, "FIRST_RETRY_S", 0.001)
+    monkeypatch.setattr(sender_queue, "FIRST_RETRY_S", 0.001)
     answers = iter([503] * 7)
     receiver.answer = lambda *_: next(answers, 200)
     daemon = await start()
     warning, fire = zone("warning"), zone("fire")
-    daemon.announce([warning, fire])
-    assert await until(lambda: len(found := receiver.events()) == 2 and found) == [warning, fire]
+    daemon.bus.publish([warning, fire])
+    assert await until(lambda: len(found := receiver.events()) == 2 and found) == sent_as([warning, fire])
 
 
 async def test_a_flapping_warning_is_told_once_and_again_when_another_sensor_joins(start, receiver):
     daemon = await start(alarms={"settle": 0.1})
     for _ in range(100):
-        daemon.announce([zone("warning"), zone("normal")])
-    joined = zone("warning", evidence=[{"sensor": "smoke", "p_fire": 0.9, "past_level": False}])
-    daemon.announce([joined, zone("normal")])
+        daemon.bus.publish([zone("warning"), zone("normal")])
+    joined = zone("warning", evidence=[Evidence("smoke", "smoke", 3.0, 0.9, 1.0, "ok", False, None)])
+    daemon.bus.publish([joined, zone("normal")])
     await until(lambda: receiver.events(state="normal"))
-    daemon.announce([zone("warning")])
+    daemon.bus.publish([zone("warning")])
     await until(lambda: len(receiver.events()) == 4)
     assert [sent["state"] for sent in receiver.events()] == ["warning", "warning", "normal", "warning"]
 
@@ -186,7 +178,9 @@ def test_an_sms_says_where_why_and_how_sure():
 @given(st.sampled_from(["abc 1-", "ab€{", "склад", "a🔥"]), st.data(), st.sampled_from(["zone", "repeat"]))
 def test_any_message_fits_one_sms(letters, data, kind):
     site, name, reason = (data.draw(st.text(letters, min_size=1, max_size=300)) for _ in range(3))
-    text = wording.sms(zone("fire", name, site=site, reason=reason, type=kind))
+    fire = zone("fire", name, site=site, reason=reason)
+    repeat = RepeatEvent(id="r", time=fire.time, site=site, unacknowledged_s=300, cleared=False, **report_fields(fire))
+    text = wording.sms(fire if kind == "zone" else repeat)
     limit = 160 if text.isascii() and "{" not in text else 70
     assert len(text.encode("utf-16-le")) // 2 <= limit
     assert text.startswith("FIRE") and "93%" in text and name[:3].strip() in text

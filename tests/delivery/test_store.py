@@ -9,14 +9,16 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import events
 
 from edge_agent.errors import RunError
+from edge_agent.events import ActionEvent
 from edge_agent.readings import Invalid
 from edge_agent.store import incident_files, incidents, ring_buffer
 from edge_agent.store.database import Database
+from edge_agent.store.local_token import ensure_local_token, read_local_token
 from edge_agent.store.records import Store
 from edge_agent.store.stamp import age, stamp
-from edge_agent.store.tokens import ensure_local_token, read_local_token
 
 
 @pytest.fixture(autouse=True)
@@ -179,18 +181,19 @@ async def test_the_incident_log_is_bounded_and_keeps_what_is_open(tmp_path, monk
     store = await opened(tmp_path / "state")
     log = incidents.IncidentLog(store)
     for number, zone in enumerate("abbbbb"):
-        about = {"id": str(number), "zone": zone, "incident": f"i{number}", "time": "t"}
-        assert log.note(about | {"type": "zone", "state": "fire", "reason": "r", "belief": 1})
+        assert log.note(events.zone("fire", zone, incident=f"i{number}"))
         if zone == "b":
-            log.note(about | {"type": "reset", "by": "ann", "outcome": "real", "note": ""})
+            log.note(
+                ActionEvent(id=str(number), type="reset", zone=zone, incident=f"i{number}", by="ann", outcome="real")
+            )
     log = incidents.IncidentLog(await crashed(store))
     log.load()
     assert [summary["id"] for summary in log.summaries()] == ["i5", "i4", "i0"]
     assert list(log.open) == ["a"]
 
 
-def test_the_tape_keeps_its_span_and_its_size(monkeypatch):
-    recent = ring_buffer.Tape(100)
+def test_the_ring_buffer_keeps_its_span_and_its_size(monkeypatch):
+    recent = ring_buffer.RingBuffer(100)
     for second in range(1000):
         recent.add([(float(second), "a", Invalid("x") if second == 950 else 1.0), *[(float(second), "b", 2.0)] * 99])
     kept = [row for chunk in recent.after(-1) for row in chunk.of({"a"})]

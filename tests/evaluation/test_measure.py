@@ -86,7 +86,7 @@ def test_each_method_fuses_a_faulty_alarm_and_a_quiet_sensor_in_its_own_way():
     fusion = site_of(smoke={}).fusion
     masses = np.array([[[0.4 * fusion.r_fire], [0]], [[0], [fusion.r_no_fire]]])
     belief = {
-        key: method.opinions(masses, fusion, fusion.model_copy(update=method.changes))[0, 0]
+        key: method.fuse(masses, fusion, fusion.model_copy(update=method.changes))[0, 0]
         for key, method in METHODS.items()
     }
     assert belief["average"] == pytest.approx(0.5)

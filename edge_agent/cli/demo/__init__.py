@@ -28,7 +28,7 @@ def command(seconds: float | None, as_json: bool, listen: str | None) -> None:
             listen_address(listen)
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--listen") from None
-    logging.getLogger("edge_agent.daemon.app").setLevel(logging.ERROR)  # the view shows its events
+    logging.getLogger("edge_agent.daemon.bus").setLevel(logging.ERROR)  # the view shows its events
     view = JsonView() if as_json else LiveView() if sys.stdout.isatty() else View()
     if seconds is None and not isinstance(view, LiveView):
         began = -math.inf  # nobody is watching, so the story needs no pauses

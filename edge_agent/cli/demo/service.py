@@ -10,11 +10,12 @@ from aiohttp import web
 
 from edge_agent.cli.demo.plant import FRAME_PERIOD_S, PERIOD_S, Happening, Plant
 from edge_agent.cli.demo.views import View
+from edge_agent.config.site import Site
 from edge_agent.daemon.http.guard import Guard, json_response, refusal
 from edge_agent.daemon.mqtt.link import listening
-from edge_agent.daemon.service import Host, Link, Service
+from edge_agent.delivery.link import Link
 from edge_agent.errors import RunError
-from edge_agent.events import Payload
+from edge_agent.events import Event, SensorEvent, ZoneEvent
 from edge_agent.tasks import in_thread
 
 MIN_PAUSE_S = 1.0
@@ -25,14 +26,14 @@ class Scene(NamedTuple):
     at: float  # seconds after the command began, so that a slow start shortens the pauses
     what: Happening
     zone: str
-    outcome: tuple[str, str]  # the field and value of the event that it should lead to
+    outcome: str  # the zone's state, or a sensor's health, that it should lead to
     caption: str
 
 
 STORY = (
-    Scene(3, "break", "warehouse", ("health", "faulty"), "A wire breaks in the warehouse. No alarm should follow."),
-    Scene(7, "steam", "wash-bay", ("state", "warning"), "Steam fills the wash bay. It should give only a warning."),
-    Scene(13, "fire", "boiler-room", ("state", "fire"), "The steam clears, and a fire starts in the boiler room."),
+    Scene(3, "break", "warehouse", "faulty", "A wire breaks in the warehouse. No alarm should follow."),
+    Scene(7, "steam", "wash-bay", "warning", "Steam fills the wash bay. It should give only a warning."),
+    Scene(13, "fire", "boiler-room", "fire", "The steam clears, and a fire starts in the boiler room."),
 )
 VISITOR_CAPTIONS: dict[Happening, str] = {
     "fire": "A fire starts in {}.",
@@ -42,40 +43,42 @@ VISITOR_CAPTIONS: dict[Happening, str] = {
 }
 
 
-class Demo(Service):
+class Demo:
     """`began` is on the monotonic clock. `burning` is set when the agent reports a fire."""
 
-    def __init__(self, host: Host, began: float, view: View, burning: asyncio.Event) -> None:
-        super().__init__(host)
+    def __init__(self, site: Site, guard: Guard, began: float, view: View, burning: asyncio.Event) -> None:
+        self._site, self._guard = site, guard
         self._began, self._view, self._burning = began, view, burning
         self._plant, self._caption = Plant(), ""
         self._subscribed = asyncio.Event()
         self._outcomes = {scene: asyncio.Event() for scene in STORY}
         self._story: asyncio.Task[None] | None = None
 
-    def routes(self) -> Sequence[web.AbstractRouteDef]:
+    def routes(self) -> list[web.RouteDef]:
         # The plant is make-believe, so whoever may look at it may play with it.
-        view = Guard.of(self.host).view
+        view = self._guard.view
         return [web.get("/api/demo", view(self._describe), name="demo"), web.post("/api/demo", view(self._play))]
 
     def on_connection(self, connected: bool) -> None:
         if connected:
             self._subscribed.set()
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        for payload in payloads:
-            self._view.event(payload)
-            if payload.get("state") == "fire":
-                self._burning.set()
-            for scene, seen in self._outcomes.items():
-                if payload.get("zone") == scene.zone and scene.outcome in payload.items():
-                    seen.set()
+    def on_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            self._view.event(event)
+            if isinstance(event, ZoneEvent | SensorEvent):
+                news = event.state if isinstance(event, ZoneEvent) else event.health
+                if news == "fire":
+                    self._burning.set()
+                for scene, seen in self._outcomes.items():
+                    if (event.zone, news) == (scene.zone, scene.outcome):
+                        seen.set()
 
     async def run(self) -> None:
         await self._subscribed.wait()
         try:
             async with (
-                listening(self.host.site.mqtt, [self.host.topic("status")], lambda *_: None) as link,
+                listening(self._site.mqtt, [self._site.topic("status")], lambda *_: None) as link,
                 asyncio.TaskGroup() as tasks,
             ):
                 tasks.create_task(self._send_readings(link))
@@ -109,7 +112,7 @@ class Demo(Service):
             try:
                 await asyncio.wait_for(self._outcomes[scene].wait(), OUTCOME_TIMEOUT_S)
             except TimeoutError:
-                raise RunError(f"the agent never reported {scene.outcome[1]!r} in {scene.zone}") from None
+                raise RunError(f"the agent never reported {scene.outcome!r} in {scene.zone}") from None
 
     def _say(self, caption: str) -> None:
         self._caption = caption

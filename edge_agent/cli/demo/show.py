@@ -17,9 +17,8 @@ from edge_agent.cli.demo.views import View
 from edge_agent.config.runtime import Http
 from edge_agent.config.site import load_site
 from edge_agent.daemon.app import Daemon
-from edge_agent.daemon.service import Host
 from edge_agent.errors import RunError
-from edge_agent.store.tokens import read_local_token
+from edge_agent.store.local_token import read_local_token
 
 LOOPBACK = "127.0.0.1"
 AFTER_FIRE_S = 1.0
@@ -55,13 +54,15 @@ async def run_demo(view: View, began: float, seconds: float | None, listen: str 
         path.write_text(tomli_w.dumps(keys))
         burning = asyncio.Event()
 
-        def demo(host: Host) -> Demo:
-            return Demo(host, began, view, burning)
-
         daemon: Daemon
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, lambda: daemon.stop())
-        daemon = Daemon(load_site(path), extra=[demo])
+        daemon = Daemon(load_site(path))
+        demo = Demo(daemon.live.site, daemon.guard, began, view, burning)
+        daemon.listener.routes += demo.routes()
+        daemon.bus.subscribers.append(demo.on_events)
+        daemon.on_connection.append(demo.on_connection)
+        daemon.jobs.append(demo.run)
         view.on_closed = daemon.stop
         watching = asyncio.create_task(_watch(daemon, path, view, burning, seconds))
         watching.add_done_callback(lambda _: daemon.stop())
@@ -76,9 +77,9 @@ async def run_demo(view: View, began: float, seconds: float | None, listen: str 
 async def _watch(daemon: Daemon, path: Path, view: View, burning: asyncio.Event, seconds: float | None) -> None:
     """Returns when the demo should end."""
     await daemon.ready.wait()
-    if fault := daemon.faults.get("http"):
+    if fault := daemon.faults.current.get("http"):
         raise RunError(fault)
-    site = daemon.site
+    site = daemon.live.site
     view.introduce(
         {
             "Console": str(site.http.address),
@@ -89,6 +90,6 @@ async def _watch(daemon: Daemon, path: Path, view: View, burning: asyncio.Event,
     )
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await view.follow(daemon)
+            await view.follow(daemon.live)
             await (burning.wait() if seconds is None else asyncio.Future())
             await asyncio.sleep(AFTER_FIRE_S)

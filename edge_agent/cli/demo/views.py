@@ -12,10 +12,10 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from edge_agent.daemon.service import Host
 from edge_agent.delivery.wording import describe
 from edge_agent.engine.alarms.status import SensorStatus
-from edge_agent.events import Payload
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import Event, SensorEvent, SystemEvent, ZoneReport
 from edge_agent.readings import KINDS
 
 REFRESH_S = 0.25
@@ -38,10 +38,10 @@ class View:
     def caption(self, text: str) -> None:
         self._print(self._stamp("plant") + text)
 
-    def event(self, payload: Payload) -> None:
-        self._print(self._stamp("agent") + describe(payload))
+    def event(self, event: Event) -> None:
+        self._print(self._stamp("agent") + describe(event))
 
-    async def follow(self, host: Host) -> None:
+    async def follow(self, live: LiveSite) -> None:
         """Keeps a live view up to date until cancelled. Any other view returns at once."""
 
     def _stamp(self, who: str) -> str:
@@ -60,8 +60,8 @@ class View:
 class JsonView(View):
     """Events on standard output, and all else on standard error."""
 
-    def event(self, payload: Payload) -> None:
-        self._echo(orjson.dumps(payload))
+    def event(self, event: Event) -> None:
+        self._echo(orjson.dumps(event.payload()))
 
     def _print(self, line: str) -> None:
         self._echo(line, err=True)
@@ -75,27 +75,28 @@ class LiveView(View):
     def caption(self, text: str) -> None:
         self._log.append((self._stamp("plant"), Text(text, "italic")))
 
-    def event(self, payload: Payload) -> None:
-        style = STYLES.get(payload.get("state") or payload.get("health") or "", "")
-        self._log.append((self._stamp("agent"), Text.assemble((describe(payload), style))))
+    def event(self, event: Event) -> None:
+        health = event.health if isinstance(event, SensorEvent | SystemEvent) else ""
+        style = STYLES.get(event.state if isinstance(event, ZoneReport) else health, "")
+        self._log.append((self._stamp("agent"), Text.assemble((describe(event), style))))
 
-    async def follow(self, host: Host) -> None:
+    async def follow(self, live: LiveSite) -> None:
         hint = Text("The plant is simulated; the agent and its models are real. Ctrl-C ends it.", "dim")
-        with Live(console=Console(), auto_refresh=False) as live:
+        with Live(console=Console(), auto_refresh=False) as screen:
             while True:
                 log = Table.grid(Column(style="dim", no_wrap=True), Column())
                 for row in self._log:
                     log.add_row(*row)
-                live.update(Group("", _zones(host), "", log, "", hint), refresh=True)
+                screen.update(Group("", _zones(live), "", log, "", hint), refresh=True)
                 await asyncio.sleep(REFRESH_S)
 
 
-def _zones(host: Host) -> Table:
+def _zones(live: LiveSite) -> Table:
     table = Table("zone", "state", "belief in fire", *KINDS, box=None, header_style="dim", padding=(0, 1, 0, 0))
     table.columns[0].no_wrap = table.columns[2].no_wrap = True
-    for name, sensors in host.site.zones.items():
-        zone = host.engine.zone_status(name)
-        cells = {sensor.kind: _cell(host.engine.sensor_status(sensor.id)) for sensor in sensors}
+    for name, sensors in live.site.zones.items():
+        zone = live.engine.zone_status(name)
+        cells = {sensor.kind: _cell(live.engine.sensor_status(sensor.id)) for sensor in sensors}
         state = zone.state if zone.state == "normal" else zone.state.upper()
         bar = f"{'█' * round(zone.belief * BAR_WIDTH):·<{BAR_WIDTH}}{zone.belief:5.0%}"
         label = Text(f"{state:^9}", STYLES.get(zone.state, ""))

@@ -4,8 +4,6 @@ Acting always needs an operator's bearer token. Viewing needs a token too, unles
 asked directly. Requests made by another site's page are refused, and so are those for a name that is not ours.
 """
 
-import asyncio
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,12 +12,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from edge_agent.config.fleet import is_loopback
-from edge_agent.daemon.service import Host
-from edge_agent.daemon.shared import SharedService
-from edge_agent.errors import InputError
-from edge_agent.events import Payload
-from edge_agent.store.tokens import LOCAL, LOGIN_HEADER, Holder, ensure_local_token, matches, named_holders, sign
-from edge_agent.tasks import in_thread
+from edge_agent.config.tokens import LOCAL, LOGIN_HEADER, Holder, matches, sign
+from edge_agent.daemon.operators import Operators
+from edge_agent.engine.live import LiveSite
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -42,40 +37,14 @@ def _hostname(url: str) -> str:
         return ""
 
 
-class Guard(SharedService):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
-        self.holders: list[Holder] = []
-        self._store_was_lost = asyncio.Event()
-        address = host.site.http.address
+class Guard:
+    def __init__(self, live: LiveSite, operators: Operators) -> None:
+        self._live, self._operators = live, operators
+        address = live.site.http.address
         self._on_loopback = is_loopback(address.host)
         self._cookie = f"edge-agent-{address.port}"  # cookies know no ports, and a machine may run several agents
 
-    async def start(self) -> None:
-        site = self.host.site
-        self._local = Holder(LOCAL, await in_thread(lambda: ensure_local_token(site.state_folder)))
-        self.holders = [self._local, *named_holders(site)]
-
-    async def run(self) -> None:
-        """If the state folder was deleted under the agent, people must still be able to acknowledge."""
-        while await self._store_was_lost.wait():
-            self._store_was_lost.clear()
-            await in_thread(lambda: ensure_local_token(self.host.site.state_folder, self._local.token))
-
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        if any(event.get("component") == "store-file" for event in payloads):
-            self._store_was_lost.set()
-
-    def on_reload(self) -> None:
-        try:
-            self.holders = [self._local, *named_holders(self.host.site)]
-            self.host.report("operators", None)
-        except InputError as error:
-            remaining = {LOCAL, *(operator.name for operator in self.host.site.operator)}
-            self.holders = [holder for holder in self.holders if holder.name in remaining]
-            self.host.report("operators", f"the old tokens stay in use: {error}")
-
-    def routes(self) -> Sequence[web.AbstractRouteDef]:
+    def routes(self) -> list[web.RouteDef]:
         return [web.post("/api/session", self._sign_in), web.delete("/api/session", self._sign_out)]
 
     def view(self, handler: Handler) -> Handler:
@@ -99,11 +68,13 @@ class Guard(SharedService):
             raise refusal(web.HTTPForbidden, f"{holder.name} is a viewer, and cannot act")
         # Several people may read the local token, so the record also says who its user claims to be.
         login = unquote(request.headers.get(LOGIN_HEADER, ""))[:64]
-        return f"{LOCAL} ({login})" if holder is self._local and login and login.isprintable() else holder.name
+        return (
+            f"{LOCAL} ({login})" if holder is self._operators.local and login and login.isprintable() else holder.name
+        )
 
     def check_origin(self, request: web.Request) -> None:
         """Refuse another site's requests and DNS rebinding. Enough for a handler that shows nothing of the site."""
-        ours = [name.lower() for name in self.host.site.access.hosts]
+        ours = [name.lower() for name in self._live.site.access.hosts]
         name = _hostname(f"//{request.host}")
         if self._on_loopback and not is_loopback(name) and name not in ours:
             raise refusal(web.HTTPForbidden, "unknown host name: behind a proxy, add it to [access] hosts")
@@ -119,18 +90,18 @@ class Guard(SharedService):
     def _holder(self, request: web.Request) -> Holder:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            for holder in self.holders:
+            for holder in self._operators.holders:
                 if matches(token.strip(), holder.token):
                     return holder
         reason = "the token is not known" if token else "this needs a token"
         raise refusal(web.HTTPUnauthorized, reason, headers={"WWW-Authenticate": "Bearer"})
 
     def _session_of(self, holder: Holder) -> str:
-        return sign(self._local.token, b"view " + holder.token.encode())
+        return sign(self._operators.local.token, b"view " + holder.token.encode())
 
     def _has_session(self, request: web.Request) -> bool:
         given = request.cookies.get(self._cookie)
-        return given is not None and any(matches(given, self._session_of(holder)) for holder in self.holders)
+        return given is not None and any(matches(given, self._session_of(holder)) for holder in self._operators.holders)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         """Pictures and event streams cannot send a header, so a browser gets a cookie that is good for viewing only."""

@@ -1,14 +1,15 @@
-"""The HTTP listener: /metrics, /healthz, /readyz and the services' routes."""
+"""The HTTP listener: /metrics, /healthz, /readyz and the routes that are added to it."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from aiohttp import web
 
+from edge_agent.config.runtime import Http
 from edge_agent.daemon.credentials import listener_tls
-from edge_agent.daemon.metrics import exposition
-from edge_agent.daemon.service import Host
+from edge_agent.daemon.metrics import Metrics
+from edge_agent.events import ReportFault
 
 log = logging.getLogger(__name__)
 
@@ -19,17 +20,28 @@ METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 class Listener:
     """`unhealthy` and `unready` give the reason, or None if all is well."""
 
-    def __init__(self, host: Host, unhealthy: Callable[[], str | None], unready: Callable[[], str | None]) -> None:
-        self._host, self._unhealthy, self._unready = host, unhealthy, unready
-        self._tls = listener_tls(host.site.http)
+    def __init__(
+        self,
+        settings: Http,
+        metrics: Metrics,
+        unhealthy: Callable[[], str | None],
+        unready: Callable[[], str | None],
+        report: ReportFault,
+    ) -> None:
+        self.routes = [
+            web.get("/metrics", self._scrape),
+            web.get("/healthz", self._health),
+            web.get("/readyz", self._ready),
+        ]
+        self._address, self._tls = settings.address, listener_tls(settings)
+        self._metrics, self._unhealthy, self._unready, self._report = metrics, unhealthy, unready, report
         self._scraping = asyncio.Lock()
         self._runner: web.AppRunner | None = None
         self._bound = False
 
-    async def start(self, routes: Iterable[web.AbstractRouteDef]) -> None:
+    async def start(self) -> None:
         app = web.Application()
-        own = [web.get("/metrics", self._metrics), web.get("/healthz", self._health), web.get("/readyz", self._ready)]
-        app.add_routes([*own, *routes])
+        app.add_routes(self.routes)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.25, handler_cancellation=True)
         await self._runner.setup()
         await self._bind()
@@ -46,21 +58,21 @@ class Listener:
 
     async def _bind(self) -> None:
         assert self._runner
-        address = self._host.site.http.address
+        address = self._address
         site = web.TCPSite(self._runner, address.host, address.port, ssl_context=self._tls)
         try:
             await site.start()
         except OSError as error:
             await site.stop()
-            self._host.report("http", f"cannot listen on {address.authority}: {error.strerror}")
+            self._report("http", f"cannot listen on {address.authority}: {error.strerror}")
         else:
             self._bound = True
-            self._host.report("http", None)
+            self._report("http", None)
             log.info("listening on %s", address)
 
-    async def _metrics(self, request: web.Request) -> web.Response:
+    async def _scrape(self, request: web.Request) -> web.Response:
         async with self._scraping:
-            return web.Response(body=await exposition(self._host), headers={"Content-Type": METRICS_TYPE})
+            return web.Response(body=await self._metrics.exposition(), headers={"Content-Type": METRICS_TYPE})
 
     async def _health(self, request: web.Request) -> web.Response:
         return _verdict(self._unhealthy())

@@ -1,4 +1,4 @@
-"""The site as the console shows it. One `Picture` lasts as long as one engine."""
+"""The site as the console shows it. One `SiteView` lasts as long as one engine."""
 
 import math
 import time
@@ -10,10 +10,10 @@ import numpy as np
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.daemon.http.pacing import Pace
-from edge_agent.daemon.http.trends import History, Series
-from edge_agent.daemon.service import Host
+from edge_agent.daemon.http.trends import Series, Trends
 from edge_agent.engine.alarms.rules import SUPPORT
 from edge_agent.engine.alarms.status import SensorStatus, ZoneStatus
+from edge_agent.engine.live import LiveSite
 from edge_agent.events import State, iso_time
 
 SENSORS_NAMED = 6  # in a zone's summary
@@ -31,19 +31,19 @@ class Rank(NamedTuple):
     age: float
 
 
-class Picture:
-    def __init__(self, host: Host, before: "Picture | None" = None) -> None:
-        self._host, self._engine, self._site = host, host.engine, host.site
+class SiteView:
+    def __init__(self, live: LiveSite, before: "SiteView | None" = None) -> None:
+        self._live, self._engine, self._site = live, live.engine, live.site
         self.zones, self._pace = self._site.zones, Pace()
         self._ranks: dict[str, Rank] = {}
         self._faulty: dict[str, int] = {}
         self._changed = set(self.zones)
         old_times = before.frame_times.items() if before else ()
-        self.frame_times: dict[str, float] = {name: at for name, at in old_times if host.latest_frame(name)}
+        self.frame_times: dict[str, float] = {name: at for name, at in old_times if live.frames.get(name)}
         series: list[Series] = [("sensor", sensor.id) for sensor in self._site.sensor]
         for zone in self.zones:
             series += [("belief", zone), ("plausibility", zone)]
-        self.history: History = History(series, before.history if before else None)
+        self.trends: Trends = Trends(series, before.trends if before else None)
 
     def note_change(self, zones: Iterable[str | None]) -> None:
         self._changed.update(zone for zone in zones if zone in self.zones)
@@ -55,7 +55,7 @@ class Picture:
         async for zones in self._pace.slices(list(self.zones)):
             for status in map(self._engine.zone_status, zones):
                 values += status.belief, status.plausibility
-        self.history.add(self._host.now(), values)
+        self.trends.add(self._live.now(), values)
 
     async def overview(self, search: str, limit: int) -> dict[str, Any]:
         """The counts, and the worst zones whose names hold `search`. A search hides no fire. One call at a time."""
@@ -79,10 +79,10 @@ class Picture:
     async def zone(self, name: str, seconds: float, offset: int, limit: int) -> dict[str, Any]:
         """The summary, the zone's history, and a page of its sensors with theirs."""
         sensors = await self._sensors_of(name)
-        summary, shares, now = self._summary(name, sensors), self._engine.shares(name), self._host.now()
+        summary, shares, now = self._summary(name, sensors), self._engine.shares(name), self._live.now()
         if len(sensors) > limit:
             sensors.sort(key=lambda pair: (not _is_alarmed(pair[1]), pair[1].health == "ok"))
-        window = self.history.window(now - seconds, seconds)
+        window = self.trends.window(now - seconds, seconds)
         return summary | {
             "fire_belief": self._site.fusion.fire_belief,
             "history": {
@@ -167,10 +167,10 @@ class Picture:
         }
 
     def _age(self, t: float | None) -> float | None:
-        return None if t is None else round(self._host.now() - t, 1)
+        return None if t is None else round(self._live.now() - t, 1)
 
     def _time_of_day(self, t: float) -> str:
-        return iso_time(time.time() + t - self._host.now())
+        return iso_time(time.time() + t - self._live.now())
 
 
 def _rank(zone: ZoneStatus, faulty: int) -> Rank:

@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aiohttp import web
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.daemon.http.guard import Guard, json_response, refusal
-from edge_agent.daemon.http.site_view import Picture
+from edge_agent.daemon.http.site_view import SiteView
 from edge_agent.daemon.http.trends import SPAN_S
-from edge_agent.daemon.service import Host, Service
+from edge_agent.delivery.link import Link
+from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
-from edge_agent.events import Payload, iso_time
+from edge_agent.events import Event, iso_time, zone_of
 from edge_agent.tasks import in_thread
 
 LONGEST_WAIT_S = 1.5
@@ -35,37 +36,35 @@ def _preview(payload: bytes, sensor: Sensor) -> bytes:
     return preview(payload, sensor)
 
 
-class StatusApi(Service):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+class StatusApi:
+    def __init__(self, live: LiveSite, guard: Guard, link: Link, faults: Mapping[str, str]) -> None:
+        self._live, self._guard, self._link, self._faults = live, guard, link, faults
+        self._view = SiteView(live)
         self._revision = secrets.randbits(32)  # so that one from before a restart does not match
         self._changed = asyncio.Event()
         self._surveying, self._drawing = asyncio.Lock(), asyncio.Lock()
         self._previews: dict[str, bytes] = {}
 
-    async def start(self) -> None:
-        self._picture = Picture(self.host)
-
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(self._picture.history.interval)
-            await self._picture.sample()
+            await asyncio.sleep(self._view.trends.interval)
+            await self._view.sample()
 
-    def routes(self) -> Sequence[web.AbstractRouteDef]:
-        view = Guard.of(self.host).view
+    def routes(self) -> list[web.RouteDef]:
+        view = self._guard.view
         handlers = {"status": self._status, "zone": self._zone, "frame": self._frame}
         return [web.get(f"/api/{name}", view(handler)) for name, handler in handlers.items()]
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        self._picture.note_change(payload.get("zone") for payload in payloads)
+    def on_events(self, events: Sequence[Event]) -> None:
+        self._view.note_change(map(zone_of, events))
         self._wake()
 
     def on_frame(self, sensor: str, payload: bytes, at: float) -> None:
-        self._picture.frame_times[sensor] = at
+        self._view.frame_times[sensor] = at
         self._previews.pop(sensor, None)
 
     def on_reload(self) -> None:
-        self._picture, self._previews = Picture(self.host, self._picture), {}
+        self._view, self._previews = SiteView(self._live, self._view), {}
         self._wake()
 
     def _wake(self) -> None:
@@ -81,37 +80,36 @@ class StatusApi(Service):
                     await self._changed.wait()
         async with self._surveying:
             revision = self._revision
-            overview = await self._picture.overview(request.query.get("search", ""), limit)
-        host = self.host
+            overview = await self._view.overview(request.query.get("search", ""), limit)
         agent = {
-            "site": host.site.site,
+            "site": self._live.site.site,
             "time": iso_time(time.time()),
             "revision": revision,
-            "broker_connected": host.link.connected,
-            "faults": dict(host.faults),
+            "broker_connected": self._link.connected,
+            "faults": dict(self._faults),
             "demo": "demo" in request.app.router,
         }
         return json_response(agent | overview)
 
     async def _zone(self, request: web.Request) -> web.Response:
-        name, picture = request.query.get("id", ""), self._picture
-        if name not in picture.zones:
+        name, view = request.query.get("id", ""), self._view
+        if name not in view.zones:
             raise refusal(web.HTTPNotFound, f"no zone {name[:128]!r}")
         seconds = _number(request, "seconds", SPAN_S, 1, SPAN_S)
-        offset = _number(request, "offset", 0, 0, len(picture.zones[name]))
-        return json_response(await picture.zone(name, seconds, offset, _number(request, "limit", 24, 1, MAX_SENSORS)))
+        offset = _number(request, "offset", 0, 0, len(view.zones[name]))
+        return json_response(await view.zone(name, seconds, offset, _number(request, "limit", 24, 1, MAX_SENSORS)))
 
     async def _frame(self, request: web.Request) -> web.Response:
         name = request.query.get("sensor", "")
         async with self._drawing:
-            camera, payload = self.host.cameras.get(name), self.host.latest_frame(name)
+            camera, payload = self._live.cameras.get(name), self._live.frames.get(name)
             if camera is None or payload is None:
                 raise refusal(web.HTTPNotFound, f"no frame from {name[:128]!r}")
             if (jpeg := self._previews.get(name)) is None:
                 try:
-                    jpeg = await in_thread(lambda: _preview(payload, camera.sensor))
+                    jpeg = await in_thread(_preview, payload, camera.sensor)
                 except InputError as error:
                     raise refusal(web.HTTPNotFound, str(error)) from None
-                if self.host.latest_frame(name) is payload:
+                if self._live.frames.get(name) is payload:
                     self._previews[name] = jpeg
         return web.Response(body=jpeg, content_type="image/jpeg", headers={"Cache-Control": "no-store"})

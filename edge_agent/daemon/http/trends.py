@@ -15,8 +15,8 @@ SAMPLES_PER_S = 1000
 MAX_POINTS = 300
 
 
-class History:
-    def __init__(self, series: Iterable[Series], before: "History | None" = None) -> None:
+class Trends:
+    def __init__(self, series: Iterable[Series], before: "Trends | None" = None) -> None:
         """What `before` knows of the same series is kept."""
         self.columns = {name: column for column, name in enumerate(series)}
         self.interval = max(1.0, len(self.columns) / SAMPLES_PER_S)

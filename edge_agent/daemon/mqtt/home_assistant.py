@@ -1,9 +1,7 @@
 """Announces each zone's state and belief, and each sensor's health, through Home Assistant's MQTT discovery."""
 
 import asyncio
-import contextlib
 import hashlib
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
@@ -12,16 +10,16 @@ import orjson
 
 from edge_agent.config.site import Site
 from edge_agent.daemon.mqtt.retained import status_topic
-from edge_agent.daemon.service import Host, Service
-from edge_agent.events import Health, Payload, State
+from edge_agent.delivery.link import Link
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import Event, Health, State, ZoneEvent
 from edge_agent.readings import Reading
-
-log = logging.getLogger(__name__)
+from edge_agent.store.records import Store
+from edge_agent.tasks import wait_for
 
 ORIGIN = "edge-fire-agent"
 BELIEF_SECONDS = 5.0
 PER_TURN = 50  # entities between two turns of the loop, so that a large site holds up no reading
-LEDGER = "home-assistant.json"
 
 
 def _slug(name: str) -> str:
@@ -75,11 +73,11 @@ def _choice(name: str, topic: str, field: str, options: Sequence[str]) -> dict[s
     }
 
 
-class HomeAssistant(Service):
+class HomeAssistant:
     """Announcements are retained, so a Home Assistant that starts later finds them."""
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+    def __init__(self, live: LiveSite, link: Link, store: Store) -> None:
+        self._live, self._link, self._store = live, link, store
         self._due = asyncio.Event()
         self._beliefs: dict[str, int] = {}
         self._has_news = True
@@ -94,50 +92,42 @@ class HomeAssistant(Service):
     def on_readings(self, readings: Sequence[Reading]) -> None:
         self._has_news = True
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        for event in payloads:
-            if event["type"] == "zone":
-                self._publish_belief(event["zone"], event["belief"])
+    def on_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, ZoneEvent):
+                self._publish_belief(event.zone, event.belief)
         self._has_news = True
 
     async def run(self) -> None:
-        try:
-            await self._keep_up_to_date()
-        except Exception as error:  # a dashboard is not worth a restart of the protection
-            log.exception("announcing to Home Assistant failed")
-            self.host.report("home_assistant", f"announcing failed: {type(error).__name__}")
-
-    async def _keep_up_to_date(self) -> None:
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), BELIEF_SECONDS)
-            if not self.host.link.connected:
+            await wait_for(self._due, BELIEF_SECONDS)
+            if not self._link.connected:
                 self._due.clear()
                 continue
             if self._due.is_set():
                 self._due.clear()
                 await self._announce()
-            if self._has_news and self.host.site.home_assistant.enabled:
+            if self._has_news and self._live.site.home_assistant.enabled:
                 self._has_news = False
                 await self._publish_beliefs()
 
     async def _publish_beliefs(self) -> None:
-        site = self.host.site
+        site = self._live.site
         for number, zone in enumerate(site.zones, 1):
-            if self.host.site is not site:
+            if self._live.site is not site:
                 return  # a reload may have removed the zone
-            self._publish_belief(zone, self.host.engine.zone_status(zone).belief)
+            self._publish_belief(zone, self._live.engine.zone_status(zone).belief)
             if number % PER_TURN == 0:
                 await asyncio.sleep(0)
 
     def _publish_belief(self, zone: str, belief: float) -> None:
-        site, percent = self.host.site, round(100 * belief)
+        site, percent = self._live.site, round(100 * belief)
         if site.home_assistant.enabled and self._beliefs.get(zone) != percent:
             self._beliefs[zone] = percent
-            self.host.link.publish(belief_topic(site, zone), str(percent).encode(), retain=True)
+            self._link.publish(belief_topic(site, zone), str(percent).encode(), retain=True)
 
     async def _announce(self) -> None:
-        site, link = self.host.site, self.host.link
+        site, link = self._live.site, self._link
         topics = []
         if site.home_assistant.enabled:
             for topic, config in announcements(site):
@@ -149,20 +139,9 @@ class HomeAssistant(Service):
         self._beliefs.clear()
         self._has_news = True
         if link.connected:
-            for topic in await asyncio.to_thread(self._replace_ledger, site, topics):
+            # An entity stays until its topic is cleared, so the announced topics are stored.
+            before = self._store.get("home_assistant", "topics") or []
+            for topic in set(before) - set(topics):
                 link.publish(topic, b"", retain=True)
-
-    @staticmethod
-    def _replace_ledger(site: Site, topics: list[str]) -> set[str]:
-        """Note what is announced, and return what no longer is: an entity stays until its topic is cleared."""
-        path = site.state_folder / LEDGER
-        try:
-            before = [topic for topic in orjson.loads(path.read_bytes())["topics"] if isinstance(topic, str)]
-        except (OSError, ValueError, KeyError, TypeError):
-            before = []
-        try:
             if before != topics:
-                path.write_bytes(orjson.dumps({"format": 1, "topics": topics}))
-        except OSError as error:
-            log.info("cannot write %s: %s", path, error.strerror)
-        return set(before) - set(topics)
+                self._store.put("home_assistant", "topics", topics)

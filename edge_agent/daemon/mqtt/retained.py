@@ -8,27 +8,27 @@ import orjson
 
 from edge_agent.config.site import Site
 from edge_agent.daemon.mqtt.link import MqttLink
-from edge_agent.daemon.service import Host, Service
-from edge_agent.events import Event, Payload, ZoneEvent
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import Event, SensorEvent, ZoneEvent
 
 TOPICS_PER_TURN = 100
 GOODBYE_S = 2.0
 
 
 def status_topic(site: Site) -> str:
-    return f"edge-agent/{site.site}/status" + (f"/{site.mqtt.agent}" if site.mqtt.agent else "")
+    return site.topic("status") + (f"/{site.mqtt.agent}" if site.mqtt.agent else "")
 
 
-def _kept(payload: Payload) -> tuple[str, bytes]:
-    return payload["id"], bytes(memoryview(orjson.dumps(payload)))  # a copy, since orjson's own holds on to 4 kB
+def _kept(event: Event) -> tuple[str, bytes]:
+    return event.id, bytes(memoryview(orjson.dumps(event.payload())))  # a copy, since orjson's own holds on to 4 kB
 
 
-class RetainedTopics(Service):
-    def __init__(self, host: Host, link: MqttLink, payload_of: Callable[[Event], Payload]) -> None:
-        super().__init__(host)
+class RetainedTopics:
+    def __init__(self, live: LiveSite, link: MqttLink, stamp: Callable[[Event], Event]) -> None:
+        self._live = live
         self.online = False
-        self._link, self._payload_of = link, payload_of
-        self._status = status_topic(host.site)
+        self._link, self._stamp = link, stamp
+        self._status = status_topic(live.site)
         self._sent: dict[str, tuple[str, bytes]] = {}  # topic: (event id, payload), so that a resend is the same
         self._due: dict[str, Event | None] = {}  # None clears the topic
         self._wanted = asyncio.Event()
@@ -38,12 +38,7 @@ class RetainedTopics(Service):
         while True:
             await self._wanted.wait()
             self._wanted.clear()
-            latest = {
-                self.host.topic(
-                    f"zone/{event.zone}" if isinstance(event, ZoneEvent) else f"sensor/{event.sensor}"
-                ): event
-                for event in self.host.engine.latest_events()
-            }
+            latest = {self._topic(event): event for event in self._live.engine.latest_events()}
             self._due = dict.fromkeys(self._sent.keys() - latest.keys()) | latest
             for count, topic in enumerate(list(self._due), 1):
                 if self._link.connected and topic in self._due:
@@ -60,12 +55,12 @@ class RetainedTopics(Service):
             await asyncio.wait_for(self._link.deliver(self._status, b"offline", retain=True), GOODBYE_S)
             self._link.withdraw_will()
 
-    def on_events(self, payloads: Sequence[Payload]) -> None:
-        for payload in payloads:
-            if (name := payload["type"]) in ("zone", "sensor"):
-                topic = self.host.topic(f"{name}/{payload[name]}")
+    def on_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, ZoneEvent | SensorEvent):
+                topic = self._topic(event)
                 self._due.pop(topic, None)
-                self._sent[topic] = _kept(payload)
+                self._sent[topic] = _kept(event)
                 self._link.publish(topic, self._sent[topic][1], retain=True)
 
     def on_connection(self, connected: bool) -> None:
@@ -77,11 +72,14 @@ class RetainedTopics(Service):
         if self._link.connected:
             self._wanted.set()
 
+    def _topic(self, event: ZoneEvent | SensorEvent) -> str:
+        return self._live.site.topic(f"zone/{event.zone}" if isinstance(event, ZoneEvent) else f"sensor/{event.sensor}")
+
     def _resend(self, topic: str, event: Event | None) -> None:
         if event is None:
             del self._sent[topic]
         elif topic not in self._sent or self._sent[topic][0] != event.id:
-            self._sent[topic] = _kept(self._payload_of(event))
+            self._sent[topic] = _kept(self._stamp(event))
         self._link.publish(topic, self._sent[topic][1] if event else b"", retain=True)
 
     def _on_status(self, payload: bytes, retained: bool) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
+from edge_agent.config.tokens import Holder, matches, sign
 from edge_agent.errors import InputError
-from edge_agent.store.tokens import Holder, matches, sign
 
 MAX_COMMAND_BYTES = 8192
 

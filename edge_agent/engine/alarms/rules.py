@@ -22,7 +22,7 @@ _ALONE: dict[Kind, str] = {
 }
 
 
-class Opinion(NamedTuple):
+class FusionResult(NamedTuple):
     """The fusion's answer for a zone."""
 
     belief: float = 0.0
@@ -32,7 +32,7 @@ class Opinion(NamedTuple):
     ensemble: float = 0.0
 
 
-class Witness:
+class SensorState:
     """A sensor as its zone last saw it."""
 
     __slots__ = ("condition", "id", "kind", "p_fire", "value")
@@ -57,24 +57,24 @@ class Witness:
         return Evidence(self.id, self.kind, self.value, p_fire, c.weight, c.health, c.past_level, c.suppressed)
 
 
-def fire_reason(alarmed: Collection[Witness], verdict_is_fire: bool) -> str | None:
-    kinds = {witness.kind for witness in alarmed if witness.supports}
+def fire_reason(alarmed: Collection[SensorState], verdict_is_fire: bool) -> str | None:
+    kinds = {sensor.kind for sensor in alarmed if sensor.supports}
     if verdict_is_fire and len(kinds) >= 2:
         return f"{_kinds(kinds)} agree"
-    past = [witness for witness in alarmed if witness.confirms]
-    if len(past) >= 2 and {witness.kind for witness in past} not in ({"gas"}, {"rgb"}):
+    past = [sensor for sensor in alarmed if sensor.confirms]
+    if len(past) >= 2 and {sensor.kind for sensor in past} not in ({"gas"}, {"rgb"}):
         return f"{_names(past)} are past their levels"
     return next((f"{w.id} {w.condition.decides}" for w in past if w.condition.decides), None)
 
 
-def warning_reason(alarmed: Collection[Witness], belief_is_raised: bool, already_warning: bool) -> str | None:
-    warning = [witness for witness in alarmed if witness.condition.warns]
-    past = [witness for witness in warning if witness.condition.past_level]
-    rising = [witness for witness in alarmed if witness.supports]
-    kinds = {witness.kind for witness in (*warning, *rising)}
+def warning_reason(alarmed: Collection[SensorState], belief_is_raised: bool, already_warning: bool) -> str | None:
+    warning = [sensor for sensor in alarmed if sensor.condition.warns]
+    past = [sensor for sensor in warning if sensor.condition.past_level]
+    rising = [sensor for sensor in alarmed if sensor.supports]
+    kinds = {sensor.kind for sensor in (*warning, *rising)}
     if past:
         reason = f"{_names(past)} {'is past its level' if len(past) == 1 else 'are past their levels'}"
-        if faults := sorted({witness.condition.fault or "" for witness in past} - {""}):
+        if faults := sorted({sensor.condition.fault or "" for sensor in past} - {""}):
             return f"{reason} (sensor fault: {', '.join(faults)})"
     elif warning:
         reason = f"the temperature is climbing fast at {_names(warning)}"
@@ -88,7 +88,7 @@ def warning_reason(alarmed: Collection[Witness], belief_is_raised: bool, already
     return f"{reason}: {_ALONE.get(kind, f'{kind} alone, not confirmed')}"
 
 
-def shutdown_reason(alarmed: Collection[Witness]) -> str | None:
+def shutdown_reason(alarmed: Collection[SensorState]) -> str | None:
     """A false shutdown stops a plant. RGB does not count, nor do IR and flame together, which welding trips."""
     kinds = {w.kind for w in alarmed if w.confirms and w.condition.seen_rising and w.kind != "rgb"}
     if len(kinds) >= 2 and kinds != {"ir", "flame"}:
@@ -96,16 +96,16 @@ def shutdown_reason(alarmed: Collection[Witness]) -> str | None:
     return None
 
 
-def _is_sure(witness: Witness) -> bool:
-    return (witness.p_fire or 0.0) >= SURE and not witness.condition.mild
+def _is_sure(sensor: SensorState) -> bool:
+    return (sensor.p_fire or 0.0) >= SURE and not sensor.condition.mild
 
 
 def _kinds(kinds: Collection[Kind]) -> str:
     return _listed([kind for kind in reversed(KINDS) if kind in kinds])
 
 
-def _names(witnesses: Iterable[Witness]) -> str:
-    names = sorted(witness.id for witness in witnesses)
+def _names(sensors: Iterable[SensorState]) -> str:
+    names = sorted(sensor.id for sensor in sensors)
     if len(names) > NAMES_SHOWN:
         names[NAMES_SHOWN - 1 :] = [f"{len(names) - NAMES_SHOWN + 1} more"]
     return _listed(names)

@@ -9,10 +9,17 @@ from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine.alarms import lifecycle
 from edge_agent.engine.alarms.lifecycle import Phase, Trigger
-from edge_agent.engine.alarms.rules import SUPPORT, Opinion, Witness, fire_reason, shutdown_reason, warning_reason
+from edge_agent.engine.alarms.rules import (
+    SUPPORT,
+    FusionResult,
+    SensorState,
+    fire_reason,
+    shutdown_reason,
+    warning_reason,
+)
 from edge_agent.engine.health.condition import Condition
-from edge_agent.events import ActionEvent, Event, IncidentEvent, SensorEvent, State, Verdict, ZoneEvent
-from edge_agent.saved import NEVER, Saved
+from edge_agent.engine.saved import NEVER, SavedAlarm, times
+from edge_agent.events import ActionEvent, Event, IncidentChange, IncidentEvent, SensorEvent, State, Verdict, ZoneEvent
 
 MAX_EVIDENCE = 32
 # A warning outlasts its cause by three report periods, within these bounds, so that it does not chatter.
@@ -22,7 +29,7 @@ FORGET_KIND_S = 600.0
 
 
 @dataclass
-class Journal:
+class EventBuffer:
     """Where all zones put their events and timers."""
 
     new_id: Callable[[], str]
@@ -31,17 +38,14 @@ class Journal:
     latest: dict[tuple[str, str], ZoneEvent | SensorEvent] = field(default_factory=dict)
 
 
-class ZoneAlarm(Saved):
-    KEPT = ("state", "reason", "incident", "told_cleared", "told_shutdown", "warned_kinds")
-    TIMES = ("since", "calm_at")
-
-    def __init__(self, name: str, sensors: list[Sensor], fusion: Fusion, journal: Journal, now: float) -> None:
-        self.name, self.fusion, self.journal = name, fusion, journal
-        self.witnesses = {sensor.id: Witness(sensor) for sensor in sensors}
+class ZoneAlarm:
+    def __init__(self, name: str, sensors: list[Sensor], fusion: Fusion, buffer: EventBuffer, now: float) -> None:
+        self.name, self.fusion, self.buffer = name, fusion, buffer
+        self.sensors = {sensor.id: SensorState(sensor) for sensor in sensors}
         self.hold = min(max(3 * max(sensor.report_seconds or 0 for sensor in sensors), MIN_HOLD_S), MAX_HOLD_S)
-        self.alarmed: dict[Witness, None] = {}  # those that support a fire or are past their level
+        self.alarmed: dict[SensorState, None] = {}  # those that support a fire or are past their level
         self.watching = len(sensors)
-        self.opinion: list[float] = list(Opinion())
+        self.fused: list[float] = list(FusionResult())
         self.advised = False  # the zone's own model sees a fire
         self.quiet = True  # nothing is going on, so a quiet reading cannot change the state
         self.state: State = "normal"
@@ -54,31 +58,29 @@ class ZoneAlarm(Saved):
 
     @property
     def verdict(self) -> Verdict:
-        belief, disbelief = self.opinion[:2]
+        belief, disbelief = self.fused[:2]
         threshold = self.fusion.fire_belief
         return "fire" if belief > threshold else "no_fire" if disbelief > threshold else "uncertain"
 
-    def hear(self, now: float, witness: Witness, condition: Condition) -> None:
-        """Take a sensor's condition. Its value and score, and the zone's opinion, are already in place."""
-        before, witness.condition = witness.condition, condition
+    def hear(self, now: float, sensor: SensorState, condition: Condition) -> None:
+        """Take a sensor's condition. Its value and score, and the zone's fused, are already in place."""
+        before, sensor.condition = sensor.condition, condition
         self.watching += condition.watching - before.watching
         if (condition.health, condition.fault) != (before.health, before.fault):
-            self._record(self.sensor_event(now, witness))
+            self._record(self.sensor_event(now, sensor))
         if condition.suppressed == "test" != before.suppressed:
-            event = ActionEvent(
-                id=self.journal.new_id(), type="test", t=now, zone=self.name, by=None, sensor=witness.id
-            )
-            self.journal.events.append(event)
-        if condition.past_level or condition.warns or (witness.p_fire or 0.0) > SUPPORT:
-            self.alarmed[witness] = None
+            event = ActionEvent(id=self.buffer.new_id(), type="test", t=now, zone=self.name, by=None, sensor=sensor.id)
+            self.buffer.events.append(event)
+        if condition.past_level or condition.warns or (sensor.p_fire or 0.0) > SUPPORT:
+            self.alarmed[sensor] = None
         else:
-            self.alarmed.pop(witness, None)
+            self.alarmed.pop(sensor, None)
 
     def decide(self, now: float) -> None:
         if reason := fire_reason(self.alarmed, self.verdict == "fire"):
-            self._burn(now, reason)
+            self._raise_fire(now, reason)
         elif self.incident:
-            self._smoulder(now, self.incident)
+            self._hold_latch(now, self.incident)
         else:
             self._watch(now)
         if self.incident and not self.told_shutdown and (reason := shutdown_reason(self.alarmed)):
@@ -95,59 +97,74 @@ class ZoneAlarm(Saved):
         self.incident, self.calm_at = None, NEVER
 
     def zone_event(self, now: float) -> ZoneEvent:
-        opinion = Opinion(*(round(number, 4) for number in self.opinion))
-        strongest = heapq.nlargest(MAX_EVIDENCE, self.witnesses.values(), key=_strength)
+        fused = FusionResult(*(round(number, 4) for number in self.fused))
+        strongest = heapq.nlargest(MAX_EVIDENCE, self.sensors.values(), key=_strength)
         return ZoneEvent(
-            id=self.journal.new_id(),
+            id=self.buffer.new_id(),
             t=now,
             zone=self.name,
             state=self.state,
             verdict=self.verdict,
-            belief=opinion.belief,
-            plausibility=opinion.plausibility,
-            conflict=opinion.conflict,
-            ensemble=opinion.ensemble,
+            belief=fused.belief,
+            plausibility=fused.plausibility,
+            conflict=fused.conflict,
+            ensemble=fused.ensemble,
             incident=self.incident,
             reason=self.reason,
-            evidence=[witness.evidence() for witness in strongest],
+            evidence=[sensor.evidence() for sensor in strongest],
         )
 
-    def sensor_event(self, now: float, witness: Witness) -> SensorEvent:
-        c = witness.condition
+    def sensor_event(self, now: float, sensor: SensorState) -> SensorEvent:
+        c = sensor.condition
         return SensorEvent(
-            id=self.journal.new_id(),
+            id=self.buffer.new_id(),
             t=now,
             zone=self.name,
-            sensor=witness.id,
+            sensor=sensor.id,
             health=c.health,
             reason=c.fault,
             detail=c.detail,
         )
 
     def save(self, now: float) -> dict[str, Any]:
-        return super().save(now) | {"phase": self.phase.value}
+        return {
+            "state": self.state,
+            "reason": self.reason,
+            "incident": self.incident,
+            "told_cleared": self.told_cleared,
+            "told_shutdown": self.told_shutdown,
+            "warned_kinds": self.warned_kinds.copy(),
+            "phase": self.phase.value,
+        } | times(now, since=self.since, calm_at=self.calm_at)
 
-    def load(self, state: dict[str, Any], then: float) -> None:
-        super().load(state, then)
-        self.phase = Phase(state["phase"])
+    def load(self, saved: SavedAlarm, then: float) -> None:
+        self.state, self.reason, self.incident = saved["state"], saved["reason"], saved["incident"]
+        self.told_cleared, self.told_shutdown, self.warned_kinds = (
+            saved["told_cleared"],
+            saved["told_shutdown"],
+            saved["warned_kinds"],
+        )
+        self.since = then + saved["since"]
+        self.calm_at = then + saved.get("calm_at", NEVER)
+        self.phase = Phase(saved["phase"])
         if self.calm_at < NEVER:
-            heapq.heappush(self.journal.timers, (self.calm_at, self.name))
+            heapq.heappush(self.buffer.timers, (self.calm_at, self.name))
 
-    def _burn(self, now: float, reason: str) -> None:
+    def _raise_fire(self, now: float, reason: str) -> None:
         self.phase = lifecycle.advance(self.phase, Trigger.FIRE, self.name)
         self.calm_at = NEVER
         if self.incident is None:
-            self.incident = self.journal.new_id()
+            self.incident = self.buffer.new_id()
             self.told_cleared = self.told_shutdown = False
             self._enter(now, "fire", reason)
         elif self.told_cleared:
             self.told_cleared = False
             self._tell(now, "returned", self.incident, reason)
 
-    def _smoulder(self, now: float, incident: str) -> None:
+    def _hold_latch(self, now: float, incident: str) -> None:
         """The fire is latched, and no rule would raise it afresh."""
-        if past := [witness for witness in self.alarmed if witness.confirms]:
-            self._burn(now, f"{past[0].id} is past its level")
+        if past := [sensor for sensor in self.alarmed if sensor.confirms]:
+            self._raise_fire(now, f"{past[0].id} is past its level")
             return
         self.phase = lifecycle.advance(self.phase, Trigger.CLEAR, self.name)
         if not self.told_cleared and self._has_been_calm(now):
@@ -157,7 +174,7 @@ class ZoneAlarm(Saved):
 
     def _watch(self, now: float) -> None:
         warning = self.state == "warning"
-        raised = self.opinion[0] >= self.fusion.warning_belief * (BELIEF_HYSTERESIS if warning else 1)
+        raised = self.fused[0] >= self.fusion.warning_belief * (BELIEF_HYSTERESIS if warning else 1)
         reason = warning_reason(self.alarmed, raised, warning) or (
             "the zone's own model sees a fire" if self.advised else None
         )
@@ -188,7 +205,7 @@ class ZoneAlarm(Saved):
     def _has_been_calm(self, now: float) -> bool:
         if self.calm_at == NEVER:
             self.calm_at = now + self.hold
-            heapq.heappush(self.journal.timers, (self.calm_at, self.name))
+            heapq.heappush(self.buffer.timers, (self.calm_at, self.name))
         if now < self.calm_at:
             return False
         self.calm_at = NEVER
@@ -201,15 +218,15 @@ class ZoneAlarm(Saved):
         self._record(self.zone_event(now))
 
     def _record(self, event: ZoneEvent | SensorEvent) -> None:
-        self.journal.events.append(event)
-        self.journal.latest[event.type, event.sensor if isinstance(event, SensorEvent) else self.name] = event
+        self.buffer.events.append(event)
+        self.buffer.latest[event.type, event.sensor if isinstance(event, SensorEvent) else self.name] = event
 
-    def _tell(self, now: float, what: Any, incident: str, reason: str) -> None:
+    def _tell(self, now: float, what: IncidentChange, incident: str, reason: str) -> None:
         event = IncidentEvent(
-            id=self.journal.new_id(), type=what, t=now, zone=self.name, incident=incident, reason=reason
+            id=self.buffer.new_id(), type=what, t=now, zone=self.name, incident=incident, reason=reason
         )
-        self.journal.events.append(event)
+        self.buffer.events.append(event)
 
 
-def _strength(witness: Witness) -> tuple[bool, float]:
-    return witness.condition.warns, witness.condition.weight * (witness.p_fire or 0.0)
+def _strength(sensor: SensorState) -> tuple[bool, float]:
+    return sensor.condition.warns, sensor.condition.weight * (sensor.p_fire or 0.0)

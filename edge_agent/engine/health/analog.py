@@ -9,7 +9,7 @@ from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine.health.monitor import OFTEN, REPEAT_STREAK, STRIKES, Group, Monitor
 from edge_agent.engine.health.signal import DRIFT_PER_S, MAX_CREEP, Signal
-from edge_agent.saved import LONG_AGO, NEVER, Saved
+from edge_agent.engine.saved import LONG_AGO, NEVER, SavedHistory, SavedMonitor, times
 
 # A rise starts at a level that the sensor's own noise does not reach.
 MIN_RISE, NOISE_WIDTHS, MAX_RISE = 0.1, 5.0, 0.8
@@ -33,21 +33,55 @@ STEEP_HEAT = 0.2  # above the two-minute average: 7 °C for the usual levels
 MILD_HEAT = 0.6
 
 
-class History(Saved):
+class History:
     """What the fault rules remember."""
 
-    KEPT = (
-        "count", "repeats", "longest_run", "stepped", "moves", "range_strikes",
-        "peak", "spikes", "spike_count", "excursion", "duty",
-    )  # fmt: skip
-    TIMES = ("changed", "rose", "crept")
-    __slots__ = (*KEPT, *TIMES)
+    __slots__ = (
+        "changed",
+        "count",
+        "crept",
+        "duty",
+        "excursion",
+        "longest_run",
+        "moves",
+        "peak",
+        "range_strikes",
+        "repeats",
+        "rose",
+        "spike_count",
+        "spikes",
+        "stepped",
+    )
 
     def __init__(self) -> None:
         self.count = self.repeats = self.longest_run = self.moves = self.spike_count = self.excursion = 0
         self.stepped = False  # the present value was reached in one step from rest
         self.range_strikes = self.peak = self.spikes = self.duty = 0.0
         self.changed = self.rose = self.crept = LONG_AGO
+
+    def save(self, now: float) -> dict[str, Any]:
+        return {
+            "count": self.count,
+            "repeats": self.repeats,
+            "longest_run": self.longest_run,
+            "stepped": self.stepped,
+            "moves": self.moves,
+            "range_strikes": self.range_strikes,
+            "peak": self.peak,
+            "spikes": self.spikes,
+            "spike_count": self.spike_count,
+            "excursion": self.excursion,
+            "duty": self.duty,
+        } | times(now, changed=self.changed, rose=self.rose, crept=self.crept)
+
+    def load(self, saved: SavedHistory, then: float) -> None:
+        self.count, self.repeats, self.longest_run = saved["count"], saved["repeats"], saved["longest_run"]
+        self.stepped, self.moves, self.range_strikes = saved["stepped"], saved["moves"], saved["range_strikes"]
+        self.peak, self.spikes, self.spike_count = saved["peak"], saved["spikes"], saved["spike_count"]
+        self.excursion, self.duty = saved["excursion"], saved["duty"]
+        self.changed = then + saved.get("changed", LONG_AGO)
+        self.rose = then + saved.get("rose", LONG_AGO)
+        self.crept = then + saved.get("crept", LONG_AGO)
 
 
 class AnalogMonitor(Monitor):
@@ -107,7 +141,7 @@ class AnalogMonitor(Monitor):
     def save(self, now: float) -> dict[str, Any]:
         return super().save(now) | {"signal": self.signal.save(now), "history": self.history.save(now)}
 
-    def load(self, state: dict[str, Any], then: float) -> None:
+    def load(self, state: SavedMonitor, then: float) -> None:
         super().load(state, then)
         self.signal.load(state["signal"], then)
         self.history.load(state["history"], then)

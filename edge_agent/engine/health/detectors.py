@@ -1,8 +1,11 @@
 """Sensors whose readings arrive already judged: binary detectors and cameras."""
 
+from typing import Any
+
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine.health.monitor import Group, Monitor
+from edge_agent.engine.saved import SavedMonitor
 from edge_agent.readings import FrameScore
 
 ALARM_LEVEL = 1.5  # what a detector in alarm looks like to its kind's model
@@ -32,7 +35,6 @@ class BinaryMonitor(Monitor):
 
 
 class CameraMonitor(Monitor):
-    KEPT = (*Monitor.KEPT, "sightings")
     __slots__ = ("sightings",)
 
     def __init__(self, sensor: Sensor, fusion: Fusion, group: Group, now: float) -> None:
@@ -42,6 +44,13 @@ class CameraMonitor(Monitor):
     @property
     def level(self) -> float | None:
         return None
+
+    def save(self, now: float) -> dict[str, Any]:
+        return super().save(now) | {"sightings": self.sightings}
+
+    def load(self, saved: SavedMonitor, then: float) -> None:
+        super().load(saved, then)
+        self.sightings = saved["sightings"]
 
     def see(self, now: float, frame: FrameScore) -> None:
         if not (frame.cached and self.sightings):

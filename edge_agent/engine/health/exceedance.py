@@ -1,6 +1,8 @@
 """How long and how often a sensor has been past its level."""
 
-from edge_agent.saved import LONG_AGO, NEVER, Saved
+from typing import Any
+
+from edge_agent.engine.saved import LONG_AGO, NEVER, SavedExceedance, times
 
 WINDOW_S = 180.0
 MIN_EPISODE_S = 150.0
@@ -8,12 +10,10 @@ RECHECK_S = 5.0
 SLOT_S = 1.0  # spans closer than this are joined, which bounds the memory of a fast sensor
 
 
-class Exceedance(Saved):
+class Exceedance:
     """An episode starts when the level is passed, and ends a window after it was last past."""
 
-    KEPT = ("past", "streak", "readings", "past_readings", "spans")
-    TIMES = ("started", "last_past", "recheck_at")
-    __slots__ = (*KEPT, *TIMES, "hold")
+    __slots__ = ("hold", "last_past", "past", "past_readings", "readings", "recheck_at", "spans", "started", "streak")
 
     def __init__(self, period: float | None) -> None:
         self.hold = NEVER if period is None else 2 * period  # how long one reading vouches for
@@ -77,3 +77,19 @@ class Exceedance(Saved):
         if not self.past or age < MIN_EPISODE_S:
             return False
         return sum(min(seconds, end - (age - WINDOW_S)) for end, seconds in self.spans) > WINDOW_S / 2
+
+    def save(self, now: float) -> dict[str, Any]:
+        return {
+            "past": self.past,
+            "streak": self.streak,
+            "readings": self.readings,
+            "past_readings": self.past_readings,
+            "spans": self.spans.copy(),
+        } | times(now, started=self.started, last_past=self.last_past, recheck_at=self.recheck_at)
+
+    def load(self, saved: SavedExceedance, then: float) -> None:
+        self.past, self.streak, self.readings = saved["past"], saved["streak"], saved["readings"]
+        self.past_readings, self.spans = saved["past_readings"], saved["spans"]
+        self.started = then + saved.get("started", LONG_AGO)
+        self.last_past = then + saved.get("last_past", LONG_AGO)
+        self.recheck_at = then + saved.get("recheck_at", NEVER)

@@ -1,15 +1,15 @@
 """What is watched on every sensor: silence, invalid payloads, supply, the device's own flags, and its level."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine.health.condition import Condition
 from edge_agent.engine.health.exceedance import WINDOW_S, Exceedance
 from edge_agent.engine.health.reliability import Reliability
+from edge_agent.engine.saved import LONG_AGO, NEVER, SavedMonitor, times
 from edge_agent.events import Fault, Health, Suppression
-from edge_agent.readings import Flag
-from edge_agent.saved import LONG_AGO, NEVER, Saved
+from edge_agent.readings import Flag, FlagName
 
 # The first that applies is the one reported.
 FAULT_ORDER: tuple[Fault, ...] = (
@@ -46,20 +46,42 @@ class Group:
         self.acquitted: list[Monitor] = []  # their condition changed through another's reading
 
 
-class Monitor(Saved):
+class Monitor:
     """Subclasses take the readings. After any change, `refresh` brings `condition` up to date."""
 
-    KEPT: ClassVar[tuple[str, ...]] = (
-        "faults", "flags", "value", "has_value", "cached", "strikes", "supply_strikes",
-        "risen", "shared", "warning", "has_warned", "seen_below", "seen_rising",
-    )  # fmt: skip
-    TIMES: ClassVar[tuple[str, ...]] = (
-        "started", "heard", "climbed", "test_until", "warming_since", "warm_until", "guarded_until",
-    )  # fmt: skip
     __slots__ = (
-        *KEPT, *TIMES, "armed", "condition", "exceedance", "group", "inhibited", "period",
-        "reliability", "sensor", "settled", "share_window", "silence_limit",
-    )  # fmt: skip
+        "armed",
+        "cached",
+        "climbed",
+        "condition",
+        "exceedance",
+        "faults",
+        "flags",
+        "group",
+        "guarded_until",
+        "has_value",
+        "has_warned",
+        "heard",
+        "inhibited",
+        "period",
+        "reliability",
+        "risen",
+        "seen_below",
+        "seen_rising",
+        "sensor",
+        "settled",
+        "share_window",
+        "shared",
+        "silence_limit",
+        "started",
+        "strikes",
+        "supply_strikes",
+        "test_until",
+        "value",
+        "warm_until",
+        "warming_since",
+        "warning",
+    )
 
     def __init__(self, sensor: Sensor, fusion: Fusion, group: Group, now: float) -> None:
         self.sensor, self.group = sensor, group
@@ -73,7 +95,7 @@ class Monitor(Saved):
         self.armed = NEVER  # the deadline that the engine holds for this sensor
         self.started, self.heard = now, LONG_AGO
         self.faults: dict[Fault, str] = {}
-        self.flags: dict[str, bool] = {}
+        self.flags: dict[FlagName, bool] = {}
         self.value: float | None = None
         self.has_value = self.cached = False
         self.strikes = self.supply_strikes = 0.0
@@ -212,13 +234,48 @@ class Monitor(Saved):
         return self.condition
 
     def save(self, now: float) -> dict[str, Any]:
-        parts = {"exceedance": self.exceedance.save(now), "reliability": self.reliability.save(now)}
-        return super().save(now) | parts
+        return {
+            "faults": self.faults.copy(),
+            "flags": self.flags.copy(),
+            "value": self.value,
+            "has_value": self.has_value,
+            "cached": self.cached,
+            "strikes": self.strikes,
+            "supply_strikes": self.supply_strikes,
+            "risen": self.risen,
+            "shared": self.shared,
+            "warning": self.warning,
+            "has_warned": self.has_warned,
+            "seen_below": self.seen_below,
+            "seen_rising": self.seen_rising,
+            "exceedance": self.exceedance.save(now),
+            "reliability": self.reliability.save(now),
+        } | times(
+            now,
+            started=self.started,
+            heard=self.heard,
+            climbed=self.climbed,
+            test_until=self.test_until,
+            warming_since=self.warming_since,
+            warm_until=self.warm_until,
+            guarded_until=self.guarded_until,
+        )
 
-    def load(self, state: dict[str, Any], then: float) -> None:
-        super().load(state, then)
-        self.exceedance.load(state["exceedance"], then)
-        self.reliability.load(state["reliability"], then)
+    def load(self, saved: SavedMonitor, then: float) -> None:
+        self.faults, self.flags, self.value = saved["faults"], saved["flags"], saved["value"]
+        self.has_value, self.cached, self.strikes = saved["has_value"], saved["cached"], saved["strikes"]
+        self.supply_strikes, self.risen, self.shared = saved["supply_strikes"], saved["risen"], saved["shared"]
+        self.warning, self.has_warned, self.seen_below = saved["warning"], saved["has_warned"], saved["seen_below"]
+        self.seen_rising = saved["seen_rising"]
+        self.started = then + saved["started"]
+        self.heard = then + saved.get("heard", LONG_AGO)
+        self.climbed = then + saved.get("climbed", LONG_AGO)
+        self.test_until = then + saved.get("test_until", LONG_AGO)
+        self.warming_since = then + saved.get("warming_since", NEVER)
+        self.warm_until = then + saved.get("warm_until", LONG_AGO)
+        self.guarded_until = then + saved.get("guarded_until", LONG_AGO)
+        self.exceedance.load(saved["exceedance"], then)
+        self.reliability.load(saved["reliability"], then)
         if self.sensor.supply_min is None and not self.flags.get("low_battery"):
             self.supply_strikes = 0
             self.faults.pop("low_supply", None)

@@ -1,19 +1,19 @@
 """The combined weight factor (CWF): how much a faulty sensor still counts."""
 
+from typing import Any
+
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Factors
-from edge_agent.saved import LONG_AGO, Saved
+from edge_agent.engine.saved import LONG_AGO, SavedReliability, times
 
 FAILURE_HALF_LIFE_S = 7 * 86400.0
 DISTURBANCE_HALF_LIFE_S = 86400.0
 
 
-class Reliability(Saved):
+class Reliability:
     """Each of the five factors is a goodness from 0 to 1. The site file's value goes before the measured one."""
 
-    KEPT = ("failures", "disturbances")
-    TIMES = ("failed", "disturbed")
-    __slots__ = (*KEPT, *TIMES, "configured", "fusion", "performance")
+    __slots__ = ("configured", "disturbances", "disturbed", "failed", "failures", "fusion", "performance")
 
     def __init__(self, configured: Factors, fusion: Fusion) -> None:
         self.configured, self.fusion = configured, fusion
@@ -44,6 +44,16 @@ class Reliability(Saved):
         shares = vars(self.fusion.cwf)
         mean: float = sum(shares[name] * value for name, value in factors.items()) / (sum(shares.values()) or 1)
         return round(self.fusion.faulty_cap * mean, 2)
+
+    def save(self, now: float) -> dict[str, Any]:
+        return {"failures": self.failures, "disturbances": self.disturbances} | times(
+            now, failed=self.failed, disturbed=self.disturbed
+        )
+
+    def load(self, saved: SavedReliability, then: float) -> None:
+        self.failures, self.disturbances = saved["failures"], saved["disturbances"]
+        self.failed = then + saved.get("failed", LONG_AGO)
+        self.disturbed = then + saved.get("disturbed", LONG_AGO)
 
     def _failures(self, now: float) -> float:
         return float(self.failures * 0.5 ** ((now - self.failed) / FAILURE_HALF_LIFE_S))

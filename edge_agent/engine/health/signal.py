@@ -5,9 +5,10 @@ All is relative: a level of 0 is clean air and 1 is the alarm level, whatever th
 
 import math
 from statistics import median
+from typing import Any
 
 from edge_agent.config.sensor import Sensor
-from edge_agent.saved import LONG_AGO, Saved
+from edge_agent.engine.saved import LONG_AGO, SavedSignal, times
 
 FAST_S, MEDIUM_S, SLOW_S = 20.0, 120.0, 900.0
 JITTER_GAIN, USUAL_GAIN = 1 / 16, 1 / 64  # per reading, since noise belongs to a reading and not to a span of time
@@ -21,10 +22,25 @@ FIRST_READINGS = 5
 NEAREST_CLEAN = 0.03  # of the alarm level: with no unit to go by, a start nearer than this is taken for a fire
 
 
-class Signal(Saved):
-    KEPT = ("baseline", "anchor", "first", "level", "fast", "medium", "slow", "jitter", "usual", "frozen")
-    TIMES = ("time",)
-    __slots__ = (*KEPT, *TIMES, "alarm_at", "bounded", "direction", "sensor", "widest")
+class Signal:
+    __slots__ = (
+        "alarm_at",
+        "anchor",
+        "baseline",
+        "bounded",
+        "direction",
+        "fast",
+        "first",
+        "frozen",
+        "jitter",
+        "level",
+        "medium",
+        "sensor",
+        "slow",
+        "time",
+        "usual",
+        "widest",
+    )
 
     def __init__(self, sensor: Sensor) -> None:
         self.sensor, self.alarm_at = sensor, sensor.level
@@ -80,6 +96,27 @@ class Signal(Saved):
     def forget(self) -> None:
         """Drop the recent past, after a time in which the sensor could not be trusted."""
         self.time = LONG_AGO
+
+    def save(self, now: float) -> dict[str, Any]:
+        return {
+            "baseline": self.baseline,
+            "anchor": self.anchor,
+            "first": self.first and self.first.copy(),
+            "level": self.level,
+            "fast": self.fast,
+            "medium": self.medium,
+            "slow": self.slow,
+            "jitter": self.jitter,
+            "usual": self.usual,
+            "frozen": self.frozen,
+        } | times(now, time=self.time)
+
+    def load(self, saved: SavedSignal, then: float) -> None:
+        self.baseline, self.anchor, self.first = saved["baseline"], saved["anchor"], saved["first"]
+        self.level, self.fast, self.medium = saved["level"], saved["fast"], saved["medium"]
+        self.slow, self.jitter, self.usual = saved["slow"], saved["jitter"], saved["usual"]
+        self.frozen = saved["frozen"]
+        self.time = then + saved.get("time", LONG_AGO)
 
     def _start_baseline(self, first: list[float], value: float) -> None:
         """Start from the median of the first readings, unless they cannot be clean air."""

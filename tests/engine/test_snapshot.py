@@ -58,6 +58,35 @@ def test_an_unreadable_state_is_refused(state):
         Room().engine.restore(state)
 
 
+def keys_of(saved, path=()):
+    for key, value in saved.items() if isinstance(saved, dict) else ():
+        yield saved, key, (*path, key)
+        if key not in ("faults", "flags", "warned_kinds"):
+            for part in value if isinstance(value, list) else [value]:
+                yield from keys_of(part, (*path, key))
+
+
+def test_any_key_that_is_renamed_is_damage():
+    room = Room("smoke", "heat", binary("gas")).run(60).run(30, {"smoke": 2, "heat": 2}).act("shelve", sensor="gas")
+    state = room.engine.snapshot()
+    places = [place for place in keys_of(state["zones"]["room"]) if place[2][:-1] != ("sensors",)]
+    assert ("alarm", "incident") in [path for _, _, path in places]
+    for owner, key, path in places:
+        if path[-2:] in (("event", "time"), ("event", "site")):
+            continue  # empty until the event is published
+        owner["renamed"] = owner.pop(key)
+        with pytest.raises(InputError, match="zone 'room' is damaged"):
+            Room("smoke", "heat", binary("gas")).engine.restore(state)
+        owner[key] = owner.pop("renamed")
+
+
+def test_a_latch_without_its_incident_is_damage():
+    state = Room(binary("smoke")).say("smoke", 1.0).engine.snapshot()
+    del state["zones"]["room"]["alarm"]["incident"]
+    with pytest.raises(InputError, match=r"alarm\.incident"):
+        Room(binary("smoke")).engine.restore(state)
+
+
 def test_a_swapped_model_scores_the_next_reading():
     room = Room("smoke", "gas").run(60).run(600, {"smoke": 0.35})
     assert room.status("smoke").p_fire > 0.8

@@ -4,10 +4,11 @@ Sensors of one kind are not independent witnesses, and twenty quiet ones must no
 """
 
 from array import array
+from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
-from edge_agent.saved import LONG_AGO, Saved
+from edge_agent.engine.saved import LONG_AGO, SavedSource, times
 
 PAST_LEVEL_SCORE = 0.9  # the least that a sensor past its level scores, whatever its model says
 _TRUSTED_RANK = 1.0  # above any mass, so that a healthy sensor goes before every faulty one
@@ -25,12 +26,23 @@ class Pool:
         self.leader: Source | None = None
 
 
-class Source(Saved):
+class Source:
     """One sensor's part in a pool."""
 
-    KEPT = ("smoothed", "score")
-    TIMES = ("time",)
-    __slots__ = (*KEPT, *TIMES, "fire", "floor", "keep", "no_fire", "period", "pool", "r_fire", "r_no_fire", "rank")
+    __slots__ = (
+        "fire",
+        "floor",
+        "keep",
+        "no_fire",
+        "period",
+        "pool",
+        "r_fire",
+        "r_no_fire",
+        "rank",
+        "score",
+        "smoothed",
+        "time",
+    )
 
     def __init__(self, sensor: Sensor, fusion: Fusion, pool: Pool) -> None:
         self.pool, self.r_fire, self.r_no_fire = pool, fusion.r_fire, fusion.r_no_fire
@@ -83,3 +95,10 @@ class Source(Saved):
         pool.leader = leader
         pool.masses[pool.place], pool.masses[pool.place + 1] = leader.fire, leader.no_fire
         return p
+
+    def save(self, now: float) -> dict[str, Any]:
+        return {"smoothed": self.smoothed, "score": self.score} | times(now, time=self.time)
+
+    def load(self, saved: SavedSource, then: float) -> None:
+        self.smoothed, self.score = saved["smoothed"], saved["score"]
+        self.time = then + saved.get("time", LONG_AGO)

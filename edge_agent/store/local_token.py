@@ -1,65 +1,21 @@
-"""Operators' tokens, and the local one that needs no set-up."""
+"""The local token: an operator's token that needs no set-up, kept in the state folder."""
 
 import contextlib
-import hashlib
-import hmac
 import logging
 import os
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from edge_agent.config.tokens import MIN_TOKEN_LENGTH, is_token
 from edge_agent.errors import InputError
 from edge_agent.store.folder import memory_file, write_private
 
-if TYPE_CHECKING:
-    from edge_agent.config.delivery import DeliveryKeys
-
 log = logging.getLogger(__name__)
 
-LOCAL = "local"
 TOKEN_FILE = "token"
 TOKEN_VARIABLE = "EDGE_AGENT_TOKEN"
-LOGIN_HEADER = "X-Edge-Agent-Login"
-MIN_TOKEN_LENGTH = 16
 SERVICE_STATE_FOLDER = Path("/var/lib/edge-agent")
-
-
-@dataclass(frozen=True)
-class Holder:
-    name: str
-    token: str = field(repr=False)
-    may_act: bool = True
-
-
-def sign(key: str, message: bytes) -> str:
-    return hmac.new(key.encode(), message, hashlib.sha256).hexdigest()
-
-
-def matches(given: str, expected: str) -> bool:
-    return given.isascii() and hmac.compare_digest(given, expected)
-
-
-def is_token(text: str) -> bool:
-    return len(text) >= MIN_TOKEN_LENGTH and all("!" <= character <= "~" for character in text)
-
-
-def named_holders(site: "DeliveryKeys") -> list[Holder]:
-    """Reads the secrets. Raises InputError."""
-    holders: dict[str, Holder] = {}
-    for operator in site.operator:
-        token = operator.token.reveal()
-        if not is_token(token):
-            raise InputError(
-                f"operator {operator.name!r}: a token needs {MIN_TOKEN_LENGTH} or more ASCII characters and no spaces: "
-                "make one with `openssl rand -hex 24`"
-            )
-        if token in holders:
-            raise InputError(f"operators {holders[token].name!r} and {operator.name!r} have the same token")
-        holders[token] = Holder(operator.name, token, operator.role == "operator")
-    return list(holders.values())
 
 
 def _places(state_folder: Path) -> Iterator[Path]:

@@ -1,0 +1,71 @@
+"""The faults of the agent itself, and the fence around parts that detection can do without."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import ParamSpec
+
+from edge_agent.engine.live import LiveSite
+from edge_agent.events import Publish, SystemEvent
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+ERROR_FAULT_S = 60.0  # a part is at fault until it has gone this long without an error
+
+
+class Faults:
+    def __init__(self, live: LiveSite, publish: Publish) -> None:
+        self.current: dict[str, str] = {}  # the reason for each component that is at fault
+        self._live, self._publish = live, publish
+        self._last_errors: dict[str, float] = {}
+
+    def report(self, component: str, fault: str | None) -> None:
+        """Set or, with None, clear a fault. A change is published as a `system` event."""
+        # Attempts on a broker that is away fail in varying ways, and that is no news.
+        if fault == self.current.get(component) or (fault and component == "broker" and component in self.current):
+            return
+        if fault:
+            self.current[component] = fault
+        else:
+            del self.current[component]
+        event = SystemEvent(
+            id=self._live.engine.new_id(),
+            t=self._live.now(),
+            component=component,
+            health="faulty" if fault else "ok",
+            reason=fault or "recovered",
+        )
+        self._publish([event])
+
+    def tolerate(self, component: str, function: Callable[P, object]) -> Callable[P, None]:
+        """The function, with its errors turned into a fault: a defect in a dashboard must not stop an alarm."""
+
+        def fenced(*arguments: P.args, **options: P.kwargs) -> None:
+            try:
+                function(*arguments, **options)
+            except Exception as error:
+                self._blame(component, error)
+
+        return fenced
+
+    async def keep_running(self, component: str, job: Callable[[], Awaitable[None]]) -> None:
+        """The same for background work, which starts again after a pause."""
+        while True:
+            try:
+                return await job()
+            except Exception as error:
+                self._blame(component, error)
+            await asyncio.sleep(ERROR_FAULT_S / 2)
+
+    def tick(self) -> None:
+        for component in [name for name, at in self._last_errors.items() if self._live.now() - at > ERROR_FAULT_S]:
+            del self._last_errors[component]
+            self.report(component, None)
+
+    def _blame(self, component: str, error: Exception) -> None:
+        first = component not in self._last_errors
+        self._last_errors[component] = self._live.now()
+        if first:
+            log.error("%s failed", component, exc_info=error)
+            self.report(component, f"{type(error).__name__}: see the log")

@@ -1,0 +1,43 @@
+"""The zone rules by themselves, so that other ways of fusing can be compared on what one engine computed."""
+
+import math
+
+from edge_agent.config.fusion import Fusion
+from edge_agent.config.site import Site
+from edge_agent.engine import stages
+from edge_agent.engine.alarms.zone import EventBuffer, ZoneAlarm
+from edge_agent.engine.parts import Row, Zone
+from edge_agent.events import ZoneEvent
+from edge_agent.fusion.evidence import Floats
+from edge_agent.readings import KINDS
+
+
+class _AttendedAlarm(ZoneAlarm):
+    """Reset as soon as its evidence has cleared, so that one latched fire does not hide the next."""
+
+    def decide(self, now: float) -> None:
+        super().decide(now)
+        if self.incident and self.told_cleared:
+            self.reset()
+            super().decide(now)
+
+
+class AttendedZones:
+    def __init__(self, site: Site, fusion: Fusion) -> None:
+        self._buffer = EventBuffer(new_id=lambda: "compared")
+        self._zones = {
+            name: Zone(_AttendedAlarm(name, sensors, fusion, self._buffer, 0.0), sensors, KINDS, fusion, 0.0)
+            for name, sensors in site.zones.items()
+        }
+        self._slots = {slot.sensor.id: slot for zone in self._zones.values() for slot in zone.slots}
+
+    def decide(self, trace: stages.Trace, fused: Floats) -> list[ZoneEvent]:
+        """What the zones would have said, had the fusion given `fused` for the rows of the trace."""
+        rows: list[Row] = [
+            (time, self._slots[sensor], None, condition, None)
+            for time, sensor, condition in zip(trace.times, trace.sensors, trace.conditions, strict=True)
+        ]
+        smoothed = [None if math.isnan(p_fire) else p_fire for p_fire in trace.p_fire.tolist()]
+        stages.decide(rows, smoothed, fused, trace.advice, self._zones, self._buffer, together=False)
+        events, self._buffer.events = self._buffer.events, []
+        return [event for event in events if isinstance(event, ZoneEvent)]
