@@ -11,12 +11,11 @@ from edge_agent.cli.listen import listen_for
 from edge_agent.cli.options import site_option
 from edge_agent.config.site import Site, load_site
 from edge_agent.daemon.camera_feeds import camera_sources
-from edge_agent.daemon.mqtt.client import Message
 from edge_agent.daemon.mqtt.link import MqttLink, listening
 from edge_agent.errors import InputError, RunError
 from edge_agent.ingest.recording import RecordingWriter
-from edge_agent.ingest.router import MAX_FRAME_MESSAGE_BYTES, Router
-from edge_agent.ingest.streams.feed import Source, follow
+from edge_agent.ingest.router import MAX_FRAME_MESSAGE_BYTES, Message, Router
+from edge_agent.ingest.streams.feed import CameraSource, follow
 from edge_agent.readings import Flag, Invalid, Reading
 from edge_agent.tasks import exit_past_threads
 
@@ -31,7 +30,7 @@ class Recorder:
         self._link: MqttLink | None = None
         self._pending: list[tuple[float, str, bytes] | Reading] = []
 
-    async def run(self, seconds: float | None, cameras: dict[str, Source]) -> None:
+    async def run(self, seconds: float | None, cameras: dict[str, CameraSource]) -> None:
         async with listening(self._site.mqtt, self._router.topics, self._take_messages) as link:
             self._link = link
             link.on_connection = self._on_connection

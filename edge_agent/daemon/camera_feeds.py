@@ -7,13 +7,13 @@ from functools import partial
 from edge_agent.config.site import Site
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
-from edge_agent.ingest.streams.feed import Source, follow
+from edge_agent.ingest.streams.feed import CameraSource, follow
 from edge_agent.readings import Flag, Reading
 
 
-def camera_sources(site: Site) -> dict[str, Source]:
+def camera_sources(site: Site) -> dict[str, CameraSource]:
     """Raises InputError if a secret, a certificate or the rtsp extra is missing."""
-    sources = {sensor.id: Source.of(sensor) for sensor in site.sensor if sensor.url}
+    sources = {sensor.id: CameraSource.of(sensor) for sensor in site.sensor if sensor.url}
     for name, source in sources.items():
         try:
             source.reader()
@@ -37,7 +37,7 @@ class CameraFeeds:
         self._changed.set()
 
     async def run(self) -> None:
-        running: dict[tuple[str, Source], asyncio.Task[None]] = {}
+        running: dict[tuple[str, CameraSource], asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()

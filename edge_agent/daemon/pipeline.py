@@ -10,14 +10,13 @@ from collections.abc import Callable, Sequence
 from edge_agent.config.site import Site
 from edge_agent.daemon.frame_queue import FrameQueue
 from edge_agent.daemon.metrics import Stages
-from edge_agent.daemon.mqtt.client import Message
 from edge_agent.daemon.mqtt.split_link import SplitLink
 from edge_agent.engine import Engine
 from edge_agent.engine.alarms.actions import Action
 from edge_agent.engine.live import LiveSite
 from edge_agent.events import Event
 from edge_agent.inference.bundle import Models
-from edge_agent.ingest.router import Router
+from edge_agent.ingest.router import Message, Router
 from edge_agent.readings import Flag, FrameScore, Invalid, Reading
 
 log = logging.getLogger(__name__)

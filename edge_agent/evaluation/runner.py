@@ -20,7 +20,7 @@ from edge_agent.ingest.recording import Recording, Row
 from edge_agent.readings import KINDS
 
 
-class Panel:
+class MethodRun:
     """The zones of a site as one method would have them."""
 
     def __init__(self, site: Site, method: Method) -> None:
@@ -41,12 +41,12 @@ class Panel:
         return Outcome.of(case, warnings, fires, end)
 
 
-class Trial:
+class CaseRun:
     """One recording under several methods. `on_rows` sees what is read, and `on_trace` what each method made of it."""
 
     def __init__(self, case: Case, methods: Sequence[Method] = (AGENT,)) -> None:
         self.case = case
-        self.panels = {method.key: Panel(case.site, method) for method in methods}
+        self.panels = {method.key: MethodRun(case.site, method) for method in methods}
         self.on_rows: Callable[[Sequence[Row]], None] | None = None
         self.on_trace: Callable[[Trace, dict[str, Floats]], None] | None = None
         self.end = 0.0
@@ -96,4 +96,4 @@ def measure(
     cases: Iterable[Case], bundles: Sequence[Path] = (), replace: Mapping[str, Model] | None = None
 ) -> list[Outcome]:
     """What the agent does on each case with those models."""
-    return [Trial(case).run(models_for(case, bundles, replace))[AGENT.key] for case in cases]
+    return [CaseRun(case).run(models_for(case, bundles, replace))[AGENT.key] for case in cases]

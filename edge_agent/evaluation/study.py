@@ -13,7 +13,7 @@ from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.conventional import ANY_ONE, RULES, Conventional, Rule
 from edge_agent.evaluation.methods import ABLATIONS, AGENT, RIVALS, Method
 from edge_agent.evaluation.outcome import Outcome, Totals, median_ratio
-from edge_agent.evaluation.runner import Trial
+from edge_agent.evaluation.runner import CaseRun
 from edge_agent.evaluation.traces import Traces
 from edge_agent.fusion.evidence import Floats
 from edge_agent.inference.bundle import Models
@@ -40,7 +40,7 @@ class Result:
 def examine(case: Case, models: Models, keep_traces: bool = False) -> Result:
     start = max(case.not_before_s - SHOWN_BEFORE_FIRE_S, 0) if case.expect == "fire" else 0
     result = Result(case, Traces(case.site, start) if keep_traces else None)
-    trial, conventional = Trial(case, (AGENT, *RIVALS, *ABLATIONS)), Conventional(case)
+    trial, conventional = CaseRun(case, (AGENT, *RIVALS, *ABLATIONS)), Conventional(case)
 
     def on_trace(trace: Trace, opinions: dict[str, Floats]) -> None:
         if result.traces:

@@ -31,7 +31,7 @@ def _checksum(address: Address, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(" ".join(address).encode()))
 
 
-class Database:
+class StateDatabase:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
@@ -56,7 +56,7 @@ class Database:
 
     def read_copy_into(self, records: Changes, scratch: Path) -> None:
         """SQLite has to write even to open a WAL file, so on a full or read-only disk read a copy of it."""
-        copy = Database(scratch)
+        copy = StateDatabase(scratch)
         try:
             for suffix in _SIDE_FILES[:2]:
                 with contextlib.suppress(FileNotFoundError):

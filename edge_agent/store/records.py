@@ -17,7 +17,7 @@ import orjson
 
 from edge_agent.errors import InputError
 from edge_agent.events import ReportFault
-from edge_agent.store.database import Changes, CorruptError, Database
+from edge_agent.store.database import Changes, CorruptError, StateDatabase
 from edge_agent.store.folder import claim, memory_file
 from edge_agent.store.stamp import stamp
 from edge_agent.store.write_ahead_log import WriteAheadLog
@@ -39,7 +39,7 @@ class Store:
     def __init__(self, folder: Path, report: ReportFault) -> None:
         self.folder = folder
         self._report = report
-        self._database = Database(folder / FILE_NAME)
+        self._database = StateDatabase(folder / FILE_NAME)
         self._records: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self._unsaved: Changes = {}
         self._transaction: Changes | None = None

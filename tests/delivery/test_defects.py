@@ -13,7 +13,7 @@ from support.brokers import free_port, wait_until
 from edge_agent.config.site import parse_site
 from edge_agent.daemon.app import Daemon
 from edge_agent.delivery.service import Delivery
-from edge_agent.store.database import Database
+from edge_agent.store.database import StateDatabase
 
 ZONES = 400
 
@@ -117,7 +117,7 @@ def test_a_record_with_a_renamed_key_is_reported_and_costs_no_other_zone_its_lat
         client.publish(f"plant/{name}", 1)
         client.wait_event(state="fire", zone=name)
     agent.stop()
-    database, records = Database(agent.state_dir / "agent.db"), {}
+    database, records = StateDatabase(agent.state_dir / "agent.db"), {}
     database.read_into(records)
     address = next(place for place, value in records.items() if place[0] == collection and b'"one"' in value)
     database.write({address: records[address].replace(key, b'"renamed"', 1)})

@@ -15,7 +15,7 @@ from edge_agent.errors import RunError
 from edge_agent.events import ActionEvent
 from edge_agent.readings import Invalid
 from edge_agent.store import incident_files, incidents, ring_buffer
-from edge_agent.store.database import Database
+from edge_agent.store.database import StateDatabase
 from edge_agent.store.local_token import ensure_local_token, read_local_token
 from edge_agent.store.records import Store
 from edge_agent.store.stamp import age, stamp
@@ -78,8 +78,8 @@ async def test_a_transaction_that_was_cut_short_is_dropped_whole(tmp_path, memor
 
 
 async def test_changes_go_on_while_the_disk_hangs_and_take_bounded_room(tmp_path, memory, monkeypatch):
-    store, release, write = await opened(tmp_path / "state"), threading.Event(), Database.write
-    monkeypatch.setattr(Database, "write", lambda *arguments: release.wait() and write(*arguments))
+    store, release, write = await opened(tmp_path / "state"), threading.Event(), StateDatabase.write
+    monkeypatch.setattr(StateDatabase, "write", lambda *arguments: release.wait() and write(*arguments))
     commit = asyncio.create_task(store._commit())
     for number in range(5000):
         store.put("c", "key", [number, "x" * 1000])

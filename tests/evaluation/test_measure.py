@@ -11,7 +11,7 @@ from edge_agent.evaluation.conventional import ANY_ONE, TWO_SENSORS, Conventiona
 from edge_agent.evaluation.methods import ABLATIONS, AGENT, RIVALS
 from edge_agent.evaluation.outcome import Outcome, Totals, regressions
 from edge_agent.evaluation.replay import Replay
-from edge_agent.evaluation.runner import Trial, measure, models_for
+from edge_agent.evaluation.runner import CaseRun, measure, models_for
 from edge_agent.evaluation.study import Study, examine, rate_bound
 from edge_agent.evaluation.traces import Envelopes
 
@@ -44,7 +44,7 @@ def until_first_fire(alarms):
 
 def assert_same_as_engine(case, key):
     method, models = METHODS[key], models_for(case)
-    trial = Trial(case, [method])
+    trial = CaseRun(case, [method])
     trial.run(models)
     site = case.site.model_copy(update={"fusion": case.site.fusion.model_copy(update=method.changes)})
     events = Replay(site, models).run(case.batches)

@@ -19,7 +19,7 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.config.runtime import Address
-from edge_agent.ingest.router import Message as Message
+from edge_agent.ingest.router import Message
 
 BATCH = 1000  # messages: few enough for a short turn of the loop, enough to spread its fixed cost
 CHUNK_BYTES = 256 << 10

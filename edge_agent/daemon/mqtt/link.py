@@ -17,8 +17,9 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edge_agent.config.runtime import Address, Mqtt
 from edge_agent.daemon.credentials import broker_login, broker_tls
-from edge_agent.daemon.mqtt.client import READ_AHEAD_BYTES, BufferedClient, Message
+from edge_agent.daemon.mqtt.client import READ_AHEAD_BYTES, BufferedClient
 from edge_agent.errors import InputError, RunError
+from edge_agent.ingest.router import Message
 from edge_agent.tasks import in_thread
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from paho.mqtt import client as paho
 
 from edge_agent.config.runtime import Address
-from edge_agent.daemon.mqtt.client import BufferedClient, Message
+from edge_agent.daemon.mqtt.client import BufferedClient
 from edge_agent.daemon.mqtt.link import MqttLink
 from edge_agent.errors import InputError
+from edge_agent.ingest.router import Message
 
 log = logging.getLogger(__name__)
 

@@ -27,14 +27,14 @@ class LoginRefusedError(ConnectionError):
 
 
 @dataclass(frozen=True)
-class Source:
+class CameraSource:
     address: SplitResult = field(repr=False)  # without the login
     login: tuple[str, str] | None = field(repr=False)
     ca_file: Path | None
     period: float
 
     @classmethod
-    def of(cls, sensor: Sensor) -> "Source":
+    def of(cls, sensor: Sensor) -> "CameraSource":
         """Reads the secrets. Raises InputError."""
         assert sensor.url
         try:
@@ -52,7 +52,7 @@ class Source:
             sensor.report_seconds or URL_PERIOD_S,
         )
 
-    def reader(self) -> Callable[["Source", OnFrame], Awaitable[None]]:
+    def reader(self) -> Callable[["CameraSource", OnFrame], Awaitable[None]]:
         """What reads this source until it fails. Raises ModuleNotFoundError for a stream without the rtsp extra."""
         if self.address.scheme.startswith("rtsp"):
             from edge_agent.ingest.streams.rtsp import read_stream
@@ -63,7 +63,7 @@ class Source:
         return read_snapshots
 
 
-async def follow(name: str, source: Source, on_frame: OnFrame, on_offline: Callable[[bool], None]) -> None:
+async def follow(name: str, source: CameraSource, on_frame: OnFrame, on_offline: Callable[[bool], None]) -> None:
     """Runs until cancelled. The camera is offline from the second failure in a row until its next frame."""
     read = source.reader()
     failures = 0

@@ -7,12 +7,12 @@ from typing import Any
 
 import aiohttp
 
-from edge_agent.ingest.streams.feed import TIMEOUT_S, LoginRefusedError, OnFrame, Source
+from edge_agent.ingest.streams.feed import TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
 
 MAX_SNAPSHOT_BYTES = 16 << 20
 
 
-async def read_snapshots(source: Source, on_frame: OnFrame) -> None:
+async def read_snapshots(source: CameraSource, on_frame: OnFrame) -> None:
     """Never returns. Raises OSError."""
     loop = asyncio.get_running_loop()
     trust = ssl.create_default_context(cafile=source.ca_file) if source.ca_file else True

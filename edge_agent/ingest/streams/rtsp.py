@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import av
 
-from edge_agent.ingest.streams.feed import TIMEOUT_S, LoginRefusedError, OnFrame, Source
+from edge_agent.ingest.streams.feed import TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
 from edge_agent.tasks import in_thread
 
 WIDEST = 640  # pixels: more than any model looks at
@@ -22,7 +22,7 @@ EARLY = 0.75  # a key frame after this share of the period is taken, not waited 
 LATE = 1.25  # key frames up to this many periods apart are enough
 
 
-async def read_stream(source: Source, on_frame: OnFrame) -> None:
+async def read_stream(source: CameraSource, on_frame: OnFrame) -> None:
     """Returns when the stream ends. Raises OSError."""
     loop, stopped = asyncio.get_running_loop(), threading.Event()
 
@@ -41,7 +41,7 @@ async def read_stream(source: Source, on_frame: OnFrame) -> None:
         stopped.set()
 
 
-def _frames(source: Source, stopped: threading.Event) -> Iterator[bytes]:
+def _frames(source: CameraSource, stopped: threading.Event) -> Iterator[bytes]:
     address = source.address
     if source.login:
         address = address._replace(netloc=f"{':'.join(quote(part, safe='') for part in source.login)}@{address.netloc}")
