@@ -7,8 +7,10 @@ UV := .tools/uv/bin/uv
 demo: $(UV)
 	$(UV) run --frozen --no-dev edge-agent demo $(ARGS)
 
+# Half of the tests' time goes in waiting for real processes, so it takes five workers to keep two cores busy.
+# Each takes a whole file at a time, in the order of tests/conftest.py, so that a file's fixtures are made once.
 test: $(UV)
-	$(UV) run --frozen --extra all pytest -n 3 --dist worksteal $(ARGS)
+	$(UV) run --frozen --extra all pytest -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(UV)
 	$(UV) sync --locked --extra all
