@@ -8,6 +8,9 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 CAMERA_KINDS: tuple[Kind, ...] = ("rgb", "ir")
 SCALAR_KINDS: tuple[Kind, ...] = ("gas", "smoke", "flame", "heat")
 
+PictureFault: TypeAlias = Literal["frozen", "covered"]
+Sight: TypeAlias = Literal["flame", "smoke"]
+Box: TypeAlias = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
 FlagName: TypeAlias = Literal["offline", "warming", "test", "trouble", "low_battery"]
 
 
@@ -51,9 +54,13 @@ class FrameScore:
 
     p_fire: float
     peak: float | None = None  # hottest unmasked pixel in °C, for a radiometric frame
-    fault: Literal["frozen", "covered"] | None = None
+    fault: PictureFault | None = None
     skipped: bool = False  # the scene was unchanged, so the last score stands
     cached: bool = False
+    sees: Sight = "flame"  # what `p_fire` is the probability of
+    box: Box | None = None  # where
+    alarm_at: float | None = None  # the level for `peak`, if it lies in a region with a level of its own
+    region: str | None = None
 
 
 # A bare float is a live, finite value after conversion and polarity. A binary detector gives 1.0 in alarm, else 0.0.
