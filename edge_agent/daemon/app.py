@@ -51,7 +51,7 @@ from edge_agent.store.incidents import IncidentLog
 from edge_agent.store.model_store import ModelStore
 from edge_agent.store.recorder import Recorder
 from edge_agent.store.records import Store
-from edge_agent.tasks import cancel_all, in_thread
+from edge_agent.tasks import Callbacks, cancel_all, in_thread
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +115,7 @@ class Daemon:
 
         # Who hears of what, in this order.
         tolerate, keep_running = faults.tolerate, faults.keep_running
+        fatal = Callbacks()  # an event may be published from within a part whose errors are tolerated
         link.on_session, link.on_subscribed = pipeline.on_session, pipeline.on_subscribed
         link.on_connection, link.on_fault = self._on_connection, faults.report
         pipeline.on_readings += [
@@ -123,7 +124,7 @@ class Daemon:
         ]
         pipeline.on_frame += [tolerate("recorder", recorder.on_frame), tolerate("console", status.on_frame)]
         bus.subscribers += [
-            delivery.on_events,
+            lambda events: fatal.call(delivery.on_events, events),
             tolerate("recorder", recorder.on_events),
             tolerate("tokens", operators.on_events),
             tolerate("model_updates", updater.on_events),
@@ -139,22 +140,23 @@ class Daemon:
             delivery.on_connection,
             tolerate("uplink", uplink.on_connection),
             tolerate("home_assistant", home_assistant.on_connection),
-            retained.on_connection,
+            tolerate("retained_topics", retained.on_connection),
         ]
         self._on_reload: list[Callable[[], None]] = [
             checkpoint.on_reload,
             delivery.on_reload,
             tolerate("recorder", recorder.on_reload),
             tolerate("tokens", operators.on_reload),
-            tap.attach,
+            tolerate("model_updates", tap.attach),
             tolerate("uplink", uplink.on_reload),
             tolerate("camera_feeds", feeds.on_reload),
             tolerate("home_assistant", home_assistant.on_reload),
             tolerate("console", status.on_reload),
-            retained.on_reload,
+            tolerate("retained_topics", retained.on_reload),
         ]
         self.jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
             self._tick,
+            fatal.run,
             self._reload_on_request,
             pipeline.frames.run,
             store.run,
