@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from edge_agent.readings import Kind
+from edge_agent.readings import Box, Kind, Sight
 
 State: TypeAlias = Literal["normal", "warning", "fire", "blind"]
 Verdict: TypeAlias = Literal["fire", "no_fire", "uncertain"]
@@ -26,7 +26,7 @@ Fault: TypeAlias = Literal[
 Outcome: TypeAlias = Literal["real", "false_alarm", "drill"]
 Suppression: TypeAlias = Literal["shelved", "permit", "test"]
 
-IncidentChange: TypeAlias = Literal["cleared", "returned", "shutdown_warranted"]
+IncidentChange: TypeAlias = Literal["cleared", "returned", "closed", "shutdown_warranted"]
 ActionType: TypeAlias = Literal["ack", "reset", "shelve", "unshelve", "permit", "end_permit", "drill", "test"]
 # An event as JSON. Only what sends or stores one uses this form.
 Payload: TypeAlias = dict[str, Any]
@@ -66,6 +66,13 @@ class Evidence:
     suppressed: Suppression | None
 
 
+@dataclass(frozen=True)
+class CameraEvidence(Evidence):
+    sees: Sight
+    box: Box | None
+    region: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class ZoneReport(Event):
     """A zone's state, and the evidence for it."""
@@ -81,8 +88,13 @@ class ZoneReport(Event):
     reason: str
     evidence: list[Evidence]  # strongest first
 
+    @property
+    def urgent(self) -> bool:
+        """A fire or an urgent warning: someone must look."""
+        return self.incident is not None
+
     def payload(self) -> Payload:
-        return super().payload() | {"evidence": [dict(vars(item)) for item in self.evidence]}
+        return super().payload() | {"urgent": self.urgent, "evidence": [dict(vars(item)) for item in self.evidence]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,12 +147,17 @@ class SensorEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class IncidentEvent(Event):
-    """`cleared`: the evidence is gone. `returned`: it is back. `shutdown_warranted`: at most once per incident."""
+    """A turn in an open incident.
+
+    `cleared`: the evidence is gone. `returned`: it is back. `closed`: an urgent warning is acknowledged and has
+    cleared. `shutdown_warranted`: at most once per incident.
+    """
 
     type: IncidentChange
     zone: str
     incident: str
     reason: str
+    alarm: Literal["fire", "urgent"] = "fire"  # what the incident is by now
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,9 +234,11 @@ def parse_event(payload: Payload) -> Event:
     if payload["type"] in ("status", "windows"):
         return SiteUpdate(**heading, body={key: payload[key] for key in payload if key not in (*heading, "format")})
     cls = FaultDigest if "count" in payload else _CLASSES[payload["type"]]
+    if cls is IncidentEvent:
+        payload = {"alarm": "fire"} | payload  # release 0.1.0 stored none, as it had only fires
     own = {each.name: payload[each.name] for each in fields(cls)[len(fields(Event)) :]}
     if "evidence" in own:
-        own["evidence"] = [Evidence(**item) for item in own["evidence"]]
+        own["evidence"] = [(CameraEvidence if "sees" in item else Evidence)(**item) for item in own["evidence"]]
     if "events" in own:
         own["events"] = [parse_event(member) for member in own["events"]]
     return cls(**heading, **own)

@@ -1,12 +1,12 @@
 """What the engine takes in: things that sensors said, each with the time at which it arrived."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["rgb", "ir", "gas", "smoke", "flame", "heat"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+Kind: TypeAlias = Literal["rgb", "ir", "gas", "smoke", "flame", "heat", "contact"]
 CAMERA_KINDS: tuple[Kind, ...] = ("rgb", "ir")
 SCALAR_KINDS: tuple[Kind, ...] = ("gas", "smoke", "flame", "heat")
+KINDS = CAMERA_KINDS + SCALAR_KINDS  # those that have a model. A contact has decided already
 
 PictureFault: TypeAlias = Literal["frozen", "covered"]
 Sight: TypeAlias = Literal["flame", "smoke"]

@@ -4,7 +4,16 @@ import difflib
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 
 def did_you_mean(name: str, known: list[str]) -> str:
@@ -43,6 +52,7 @@ def _fits_a_topic(name: str) -> str:
     return name
 
 
+ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 SitePath = Annotated[Path, AfterValidator(_beside_site_file)]
 Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_fits_a_topic)]
 Share = Annotated[float, Field(ge=0, le=1)]

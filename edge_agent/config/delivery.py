@@ -3,14 +3,13 @@
 from collections import Counter
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from edge_agent.config.base import Name, Seconds, Section, SitePath
+from edge_agent.config.base import ANY_CASE, Name, Seconds, Section, SitePath
 from edge_agent.config.secret import Secret
 
-Severity: TypeAlias = Literal["fire", "warning", "fault"]
+Severity: TypeAlias = Literal["fire", "urgent", "warning", "fault"]
 OptionalSeconds = Annotated[float, Field(ge=0)]
-_ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 RESERVED_CHANNELS = ("mqtt", "hub")
 _SHUTDOWN_ONLY = {"topic", "payload", "confirm_topic", "confirm_payload", "expires"}
@@ -20,7 +19,7 @@ SERVICE_ONLY = {"token", "hmac_key", "ca_file", "proxy", "timeout"}
 
 
 class Notify(Section):
-    channel: Annotated[Literal["sms", "email", "push", "shutdown"], _ANY_CASE]
+    channel: Annotated[Literal["sms", "email", "push", "shutdown"], ANY_CASE]
     name: Name | None = None
     """Shown in the incident log and in faults. Default: the channel, then sms-2, sms-3 and so on."""
     url: Secret | None = None
@@ -37,10 +36,10 @@ class Notify(Section):
     """How long the service may take to answer."""
     zones: list[Name] | None = Field(default=None, min_length=1)
     """Default: every zone."""
-    severity: list[Annotated[Severity, _ANY_CASE]] | None = Field(default=None, min_length=1)
-    """What this channel is told of. Default: everything, or only fires if escalate_after is set."""
+    severity: list[Annotated[Severity, ANY_CASE]] | None = Field(default=None, min_length=1)
+    """What this channel is told of. Default: everything, or only fires and urgent warnings if escalate_after is set."""
     escalate_after: OptionalSeconds = 0
-    """Tell this channel of a fire only once it has gone unacknowledged for so many seconds."""
+    """Tell this channel of an alarm only once it has gone unacknowledged for so many seconds."""
     frame: bool | None = None
     """Attach the camera frame. Default: yes for Apprise email and push, no otherwise."""
     expires: Annotated[float, Field(gt=0, le=3600)] = 60
@@ -56,8 +55,8 @@ class Notify(Section):
 
     def hears_of(self, severity: Severity) -> bool:
         if self.severity is None:
-            return severity == "fire" or not self.escalate_after
-        return severity in self.severity
+            return severity in ("fire", "urgent") or not self.escalate_after
+        return severity in self.severity or (severity == "urgent" and "warning" in self.severity)
 
     def covers(self, zone: str | None) -> bool:
         return zone is None or self.zones is None or zone in self.zones
@@ -75,8 +74,8 @@ class Notify(Section):
             raise ValueError("confirm_topic must differ from topic, or the command would confirm itself")
         if self.payload is not None and self.confirm_payload is None:
             raise ValueError("a fixed payload carries no id to confirm: add confirm_payload, the device's answer")
-        if self.escalate_after and not self.hears_of("fire"):
-            raise ValueError('escalate_after applies to fires: add "fire" to severity')
+        if self.escalate_after and self.severity and {"fire", "urgent"}.isdisjoint(self.severity):
+            raise ValueError('escalate_after applies to fires and urgent warnings: add "fire" or "urgent" to severity')
         return self
 
     def _refuse(self, keys: set[str], subject: str) -> None:
@@ -86,7 +85,7 @@ class Notify(Section):
 
 class Alarms(Section):
     repeat: Annotated[float, Field(ge=1)] = 300
-    """Seconds between repeats of a fire that nobody has acknowledged."""
+    """Seconds between repeats of a fire or an urgent warning that nobody has acknowledged."""
     group_wait: OptionalSeconds = 5
     """Faults are told as one message once no new one has come for so many seconds."""
     group_interval: OptionalSeconds = 300

@@ -1,10 +1,10 @@
-"""The [fusion] and [[zone]] tables."""
+"""The [fusion] table."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from edge_agent.config.base import Name, Section, Share, SitePath
+from edge_agent.config.base import Section, Share
 
 # No source is ever certain, so that none can veto the rest.
 Reliability = Annotated[float, Field(gt=0, lt=1)]
@@ -12,7 +12,7 @@ Gain = Annotated[float, Field(ge=0)]
 
 
 class FactorWeights(Section):
-    """How much each factor counts in a faulty sensor's weight."""
+    """How much each factor counts in a faulty sensor's weight. With environment = 0, no zone learns its life."""
 
     history: Gain = 1
     calibration: Gain = 1
@@ -27,7 +27,7 @@ class Fusion(Section):
     r_fire: Reliability = 0.9
     """How far a detection is believed."""
     r_no_fire: Reliability = 0.45
-    """How far a quiet sensor is believed."""
+    """How far a sign of no fire is believed."""
     hellinger: Gain = 0.5
     """Discounts a source for disagreeing with the others."""
     deng: Gain = 0.25
@@ -38,9 +38,3 @@ class Fusion(Section):
     faulty_cap: Share = 0.5
     """The most that a faulty sensor weighs."""
     cwf: FactorWeights = Field(default_factory=FactorWeights)
-
-
-class Zone(Section):
-    id: Name
-    model: SitePath | None = None
-    """A model over the whole zone that runs beside the fusion. It can raise a warning and never suppresses anything."""

@@ -3,13 +3,13 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
+from pydantic import AfterValidator, Field, WrapValidator, model_validator
 
-from edge_agent.config.base import Name, Seconds, Section, Share, SitePath
+from edge_agent.config.base import ANY_CASE, Name, Seconds, Section, Share, SitePath
 from edge_agent.config.camera import CameraKeys
 from edge_agent.config.source import SourceKeys
-from edge_agent.config.units import IR_ALARM_AT_C, LEVELS, RADIOMETRIC_UNITS, Levels, canonical_unit
-from edge_agent.readings import CAMERA_KINDS, Kind
+from edge_agent.config.units import HEAT_ERROR_VALUES, IR_ALARM_AT_C, LEVELS, RADIOMETRIC_UNITS, Levels, canonical_unit
+from edge_agent.readings import CAMERA_KINDS, SCALAR_KINDS, Kind
 
 MISSED_REPORTS = 6
 MIN_SILENCE_S = 30.0
@@ -35,15 +35,17 @@ class Factors(Section):
 class Sensor(SourceKeys, CameraKeys):
     id: Name
     zone: Name
-    kind: Annotated[Kind, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) else kind)]
+    kind: Annotated[Kind, ANY_CASE]
     binary: bool = False
     """The device says only alarm or no alarm."""
     unit: Annotated[str, AfterValidator(canonical_unit)] | None = None
-    """A known unit supplies alarm_at and range."""
+    """A known unit supplies alarm_at, danger_at and range."""
     baseline: float | None = None
     """The clean-air level to start from. Learned if absent."""
     alarm_at: float | None = None
     """Where a conventional detector trips. Below baseline for a falling sensor; in °C for a thermal camera."""
+    danger_at: float | None = None
+    """A second level, beyond alarm_at, at which people are called afresh."""
     range: tuple[float, float] | None = None
     """What the sensor can report."""
     period: Annotated[Seconds | Literal["on_change"] | None, WrapValidator(_explain_period)] = None
@@ -65,10 +67,10 @@ class Sensor(SourceKeys, CameraKeys):
 
     @property
     def model_key(self) -> str:
-        """Names the model that scores this sensor. A camera's own detector is scored as a flame detector."""
+        """Names the model that scores this sensor. A camera's own detector, or a contact, is scored as a flame's."""
         if self.model:
             return str(self.model)
-        return "flame" if self.binary and self.kind in CAMERA_KINDS else self.kind
+        return "flame" if self.binary and self.kind not in SCALAR_KINDS else self.kind
 
     @property
     def report_seconds(self) -> float | None:
@@ -98,6 +100,20 @@ class Sensor(SourceKeys, CameraKeys):
         return self.unit_levels.alarm_at if self.unit_levels else IR_ALARM_AT_C
 
     @property
+    def danger_level(self) -> float | None:
+        """`danger_at`, or its unit's. A gas with an alarm level of its own may be any gas, so only %LEL tells."""
+        known = self.unit_levels
+        if self.danger_at is not None or not known or self.binary or self.falling or known.danger_at <= self.level:
+            return self.danger_at
+        is_other_gas = self.kind == "gas" and self.unit != "%LEL" and self.level != known.alarm_at
+        return None if is_other_gas else known.danger_at
+
+    @property
+    def error_values(self) -> frozenset[float]:
+        """What its chip may send in place of a reading."""
+        return HEAT_ERROR_VALUES.get(self.unit or "degC", frozenset()) if self.kind == "heat" else frozenset()
+
+    @property
     def limits(self) -> tuple[float, float]:
         """`range`, or what stands in for it. A unit's range applies only if the sensor's own levels lie in it."""
         if self.range:
@@ -114,6 +130,28 @@ class Sensor(SourceKeys, CameraKeys):
         if self.binary or self.is_camera:
             return False
         return self.active_low if self.baseline is None else self.level < self.baseline
+
+    @model_validator(mode="after")
+    def _contact_is_binary(self) -> Self:
+        if self.kind == "contact":
+            if "binary" in self.model_fields_set and not self.binary:
+                raise ValueError("a contact is either on or off: remove binary = false")
+            self.binary = True
+        return self
+
+    @model_validator(mode="after")
+    def _danger_lies_beyond_the_level(self) -> Self:
+        if self.danger_at is None:
+            return self
+        if self.binary or self.kind == "rgb":
+            raise ValueError("danger_at needs a sensor that measures a value: remove it")
+        if self.alarm_at is None and not self.is_camera:
+            self._check_unit_gives_a_level()
+        if (self.level - self.danger_at if self.falling else self.danger_at - self.level) <= 0:
+            raise ValueError(f"danger_at must lie {'below' if self.falling else 'above'} alarm_at ({self.level:g})")
+        if not self.limits[0] <= self.danger_at <= self.limits[1]:
+            raise ValueError(f"danger_at ({self.danger_at:g}) lies outside range, so it could never be reached")
+        return self
 
     @model_validator(mode="after")
     def _has_usable_levels(self) -> Self:

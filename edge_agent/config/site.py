@@ -4,26 +4,42 @@ import os
 import tomllib
 from collections import Counter
 from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from edge_agent.config.base import Name, SitePath, did_you_mean, explain
 from edge_agent.config.delivery import DeliveryKeys
 from edge_agent.config.fleet import FleetKeys
-from edge_agent.config.fusion import Fusion, Zone
+from edge_agent.config.fusion import Fusion
 from edge_agent.config.runtime import RuntimeKeys
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.source import IntegrationKeys
+from edge_agent.config.zone import Zone
 from edge_agent.errors import InputError
 
 MAX_SITE_BYTES = 32 << 20
 MAX_PROBLEMS_SHOWN = 20
 
 
+def _check_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        known = {each.lower(): each for each in available_timezones()}
+        nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.5)
+        example = known[nearest[0]] if nearest else "Europe/Berlin"
+        raise ValueError(f"{name!r} is no time zone known to this machine: write one such as {example!r}") from None
+    return name
+
+
 class Site(RuntimeKeys, DeliveryKeys, IntegrationKeys, FleetKeys):
     site: Name
+    timezone: Annotated[str, AfterValidator(_check_timezone)] | None = None
+    """Such as "Europe/Berlin": the time zone of schedules. Default: the machine's."""
     state_dir: SitePath | None = None
     """Default: $STATE_DIRECTORY, else edge-agent/<site> in the user's state folder."""
     models: SitePath | None = None
@@ -50,6 +66,11 @@ class Site(RuntimeKeys, DeliveryKeys, IntegrationKeys, FleetKeys):
             zones.setdefault(sensor.zone, []).append(sensor)
         return zones
 
+    @property
+    def tzinfo(self) -> ZoneInfo | None:
+        """None stands for the machine's own, as it does for `datetime`."""
+        return ZoneInfo(self.timezone) if self.timezone else None
+
     def topic(self, name: str) -> str:
         """One of the agent's own MQTT topics."""
         return f"edge-agent/{self.site}/{name}"
@@ -59,6 +80,9 @@ class Site(RuntimeKeys, DeliveryKeys, IntegrationKeys, FleetKeys):
         for name, count in Counter(sensor.id for sensor in self.sensor).items():
             if count > 1:
                 raise ValueError(f"sensor id {name!r} is used {count} times: give each sensor its own")
+        for name, count in Counter(zone.id for zone in self.zone).items():
+            if count > 1:
+                raise ValueError(f"zone {name!r} has {count} tables: join them")
         zones = self.zones
         for zone in self.zone:
             if zone.id not in zones:

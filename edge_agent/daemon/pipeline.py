@@ -29,7 +29,9 @@ BEHIND_S = 5.0
 
 
 def new_engine(site: Site, models: Models, now: float) -> Engine:
-    return Engine(site, models, now, run_id=secrets.token_hex(5))
+    engine = Engine(site, models, now, run_id=secrets.token_hex(5))
+    engine.set_time_of_day(time.time(), now)
+    return engine
 
 
 class Pipeline:
@@ -92,6 +94,7 @@ class Pipeline:
             self.frames.offer(sensor, payload)
 
     def tick(self) -> None:
+        self._live.engine.set_time_of_day(time.time(), self.now())
         if self._outage_since is not None and self._cut_off is None and self.now() - self._outage_since > OUTAGE_S:
             self._cut_off = self._slow_sensors(offline=False)
             self.feed([(self.now(), sensor, Flag("offline", True)) for sensor in self._cut_off])

@@ -8,7 +8,7 @@ from typing import Any
 
 from edge_agent.config.delivery import Notify
 from edge_agent.delivery import wording
-from edge_agent.delivery.notification import SendError, is_fire
+from edge_agent.delivery.notification import SendError, calls_a_person
 from edge_agent.delivery.webhook import Picture
 from edge_agent.errors import InputError
 from edge_agent.events import Event
@@ -67,7 +67,7 @@ class AppriseSender:
             title, body = "", wording.sms(event)
         else:
             title, body = wording.title(event), wording.full_text(event)
-        urgent = is_fire(event) or event.type in ("repeat", "returned")
+        urgent = calls_a_person(event) or event.type in ("repeat", "returned")
         kind = NotifyType.FAILURE if urgent else NotifyType.WARNING
         # Declared as text, so that Apprise escapes it for a service that takes HTML or Markdown.
         send = partial(Apprise(service).notify, body, title, kind, body_format=NotifyFormat.TEXT)

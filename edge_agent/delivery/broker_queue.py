@@ -42,11 +42,11 @@ class BrokerQueue(ChannelQueue):
         topic = self.live.site.topic("alerts")
         for message in messages:
             if message.serial not in self._in_flight:
-                self._in_flight.add(message.serial)
                 message.attempts += 1
                 answer = self._link.deliver(
                     topic, orjson.dumps(message.event.payload(), option=orjson.OPT_SERIALIZE_NUMPY)
                 )
+                self._in_flight.add(message.serial)
                 answer.add_done_callback(partial(self.callbacks.call, self._answered, message))
 
     async def drain(self) -> None:

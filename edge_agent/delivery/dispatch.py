@@ -1,6 +1,7 @@
 """Who is told: routing by zone and severity, repeats and escalation, and shutdowns."""
 
 import asyncio
+import logging
 import math
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from edge_agent.config.delivery import Notify, Severity
 from edge_agent.delivery.channels import url_senders
 from edge_agent.delivery.link import Link
-from edge_agent.delivery.notification import Notification, Priority, Result, is_fire
+from edge_agent.delivery.notification import Notification, Priority, Result, calls_a_person
 from edge_agent.delivery.notification_filter import NotificationFilter
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.pictures import Pictures
@@ -26,6 +27,7 @@ from edge_agent.events import (
     ShutdownResult,
     SystemEvent,
     ZoneEvent,
+    ZoneReport,
     incident_of,
     report_fields,
     zone_of,
@@ -33,6 +35,8 @@ from edge_agent.events import (
 from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.stamp import age
 from edge_agent.tasks import wait_for
+
+log = logging.getLogger(__name__)
 
 
 class Dispatcher:
@@ -70,11 +74,14 @@ class Dispatcher:
 
     def dispatch(self, event: Event) -> None:
         """Log the event, and queue it for the channels that should have it."""
-        if opens_incident := self._incidents.note(event):
+        if is_alarm := self._incidents.note(event):
             self._changed.set()
         if self._people:
-            self._pictures.remember(event)
-        self.filter.consider(event, opens_incident=opens_incident)
+            try:
+                self._pictures.remember(event)
+            except Exception:  # the words must go without it
+                log.exception("no picture can be kept for %s", event.id)
+        self.filter.consider(event, is_alarm=is_alarm)
         if event.type in ("reset", "shutdown_warranted") and (incident := self._incidents.get(incident_of(event))):
             if isinstance(event, IncidentEvent):
                 self._shut_down(incident, event)
@@ -110,7 +117,7 @@ class Dispatcher:
                 queue.finish(message, "cancelled")
 
     async def run(self) -> None:
-        """Repeat and escalate each fire until someone acknowledges it."""
+        """Repeat and escalate each alarm until someone acknowledges it."""
         while True:
             self._changed.clear()
             waiting = [incident for incident in self._incidents.open.values() if not incident.acknowledged]
@@ -127,17 +134,23 @@ class Dispatcher:
         return min([incident.reminded_s + every, *(after for after in untold.values() if after > waited)]) - waited
 
     def _untold(self, incident: Incident) -> dict[str, float]:
-        """The channels that have yet to hear of the fire, and at what age of it they will."""
+        """The channels that have yet to hear of the alarm, and at what age of it they will."""
         return {
             name: notify.escalate_after
-            for name, notify in self._people.items()
-            if notify.hears_of("fire") and notify.covers(incident.zone) and name not in incident.told
+            for name, notify in self._hearing_of(incident).items()
+            if name not in incident.told
+        }
+
+    def _hearing_of(self, incident: Incident) -> dict[str, Notify]:
+        severity: Severity = "fire" if incident.alarm.state == "fire" else "urgent"
+        return {
+            name: each for name, each in self._people.items() if each.hears_of(severity) and each.covers(incident.zone)
         }
 
     def _reminder(self, incident: Incident) -> dict[str, Any]:
         cleared = self._live.engine.zone_status(incident.zone).cleared
         news = {"unacknowledged_s": round(age(incident.since)), "cleared": cleared}
-        return report_fields(incident.fire) | news | {"id": self._live.engine.new_id(), "t": self._live.now()}
+        return report_fields(incident.alarm) | news | {"id": self._live.engine.new_id(), "t": self._live.now()}
 
     def _tell(self, event: Event, severity: Severity) -> None:
         incident = self._incidents.get(incident_of(event)) if severity == "fire" else None
@@ -148,7 +161,7 @@ class Dispatcher:
             self._outbox.queues[name].post(event, Priority.FAULT if severity == "fault" else Priority.ALARM)
             if incident and name not in incident.told:
                 incident.told.append(name)
-        if incident and is_fire(event):
+        if incident and calls_a_person(event):
             self._incidents.save(incident)
 
     def _audience(self, event: Event, severity: Severity, incident: Incident | None) -> list[str]:
@@ -167,14 +180,19 @@ class Dispatcher:
             return []
         if isinstance(event, EscalationEvent):
             return [name for name in event.channels if name in self._untold(incident)]
-        if is_fire(event):
-            return [name for name, after in self._untold(incident).items() if not after]
+        if isinstance(event, ZoneReport):
+            hearing = self._hearing_of(incident)
+            return [
+                n for n in hearing if n in incident.told or (calls_a_person(event) and not hearing[n].escalate_after)
+            ]
         return [name for name in incident.told if name in self._people]
 
     def _shut_down(self, incident: Incident, warrant: IncidentEvent) -> None:
         for name, notify in self._shutdowns.items():
             if notify.covers(incident.zone) and name not in incident.shutdowns:
-                self._outbox.queues[name].post(shutdown_command(incident.fire, warrant, notify.expires), Priority.ALARM)
+                self._outbox.queues[name].post(
+                    shutdown_command(incident.alarm, warrant, notify.expires), Priority.ALARM
+                )
                 incident.shutdowns[name] = "pending"
         self._incidents.save(incident)
 

@@ -14,6 +14,7 @@ from edge_agent.events import (
     State,
     SystemEvent,
     ZoneEvent,
+    ZoneReport,
     parse_event,
 )
 from edge_agent.store.stamp import Stamp, parse_stamp
@@ -77,6 +78,11 @@ def is_fault(event: Event) -> bool:
     return isinstance(event, SensorEvent | SystemEvent | FaultBatch) or state_of(event) == "blind"
 
 
+def calls_a_person(event: Event) -> bool:
+    """True for the messages that are never evicted: the first word of a fire or an urgent warning, and a shutdown."""
+    return isinstance(event, ZoneEvent | EscalationEvent | ShutdownCommand) and event.urgent
+
+
 def is_fire(event: Event) -> bool:
-    """True for the messages that are never evicted."""
-    return isinstance(event, EscalationEvent | ShutdownCommand) or state_of(event) == "fire"
+    """True for the messages that go before all others."""
+    return calls_a_person(event) and isinstance(event, ZoneReport) and event.state == "fire"

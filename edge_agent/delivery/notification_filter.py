@@ -40,7 +40,10 @@ class _Trouble:
 
 
 class NotificationFilter:
-    """Calls `tell(event, severity)`, now or later. It notes that people know only once that has returned."""
+    """Calls `tell(event, severity)`, now or later, and notes that people know only once that has returned.
+
+    All that belongs to an incident is told as `fire`, also while it is an urgent warning.
+    """
 
     def __init__(self, live: LiveSite, callbacks: Callbacks, tell: Callable[[Event, Severity], None]) -> None:
         self._live, self._callbacks, self._tell = live, callbacks, tell
@@ -56,15 +59,15 @@ class NotificationFilter:
                     self._faulty.add(event.sensor)
             elif event.state == "blind":
                 self._blind.add(event.zone)
-            elif event.state == "warning":
+            elif event.state == "warning" and not event.urgent:
                 self._troubles["warning", event.zone] = _Trouble({"before the restart"})
-            elif event.state == "fire" and not self._live.engine.zone_status(event.zone).cleared:
+            elif event.urgent and not self._live.engine.zone_status(event.zone).cleared:
                 self._troubles["fire", event.zone] = _Trouble({"fire"})
 
-    def consider(self, event: Event, *, opens_incident: bool) -> None:
+    def consider(self, event: Event, *, is_alarm: bool) -> None:
         match event:
             case ZoneEvent():
-                self._zone(event, opens_incident)
+                self._zone(event, is_alarm)
             case SensorEvent():
                 self._fault(self._faulty, event.sensor, event.health == "faulty", event)
             case SystemEvent(health="faulty"):
@@ -75,7 +78,7 @@ class NotificationFilter:
                 self._begin(("fire", event.zone), ["fire"], event)
             case IncidentEvent(type="cleared"):
                 self._end(("fire", event.zone), event)
-            case ActionEvent(type="reset"):
+            case ActionEvent(type="reset") | IncidentEvent(type="closed"):
                 self._forget(("fire", event.zone))
                 self._tell(event, "fire")
             case ActionEvent(type="ack" | "drill") | RepeatEvent() | ShutdownResult():
@@ -83,13 +86,13 @@ class NotificationFilter:
             case ActionEvent(type="shelve" | "unshelve" | "permit" | "end_permit"):
                 self._tell(event, "fault")
 
-    def _zone(self, event: ZoneEvent, opens_incident: bool) -> None:
+    def _zone(self, event: ZoneEvent, is_alarm: bool) -> None:
         zone, state = event.zone, event.state
         if state in ("blind", "normal"):
             self._fault(self._blind, zone, state == "blind", event)
         else:
             self._blind.discard(zone)
-        if state == "warning":
+        if state == "warning" and not event.urgent:
             # A warning that another sensor has joined is news.
             alarmed = [item.sensor for item in event.evidence if (item.p_fire or 0) > 0.5 or item.past_level]
             self._begin(("warning", zone), ["", *alarmed], event)
@@ -97,7 +100,7 @@ class NotificationFilter:
             self._end(("warning", zone), event)
         else:
             self._forget(("warning", zone))
-        if opens_incident:
+        if is_alarm:
             self._forget(("fire", zone))
             self._begin(("fire", zone), ["fire"], event)
 

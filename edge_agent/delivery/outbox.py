@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from edge_agent.delivery.notification import Notification, Priority, Result, is_fire
+from edge_agent.delivery.notification import Notification, Priority, Result, calls_a_person
 from edge_agent.engine.live import LiveSite
 from edge_agent.events import Event, ReportFault, incident_of
 from edge_agent.store.records import Store
@@ -91,17 +91,19 @@ class ChannelQueue:
         """Empty the queue for ever."""
 
     def _holds_alarm(self, incident: str | None) -> bool:
-        """A repeat adds nothing while the fire or an earlier repeat still waits here."""
+        """A repeat adds nothing while the alarm or an earlier repeat still waits here."""
         events = (message.event for message in self.waiting[Priority.ALARM].values())
-        return any(incident_of(event) == incident and (is_fire(event) or event.type == "repeat") for event in events)
+        return any(
+            incident_of(event) == incident and (calls_a_person(event) or event.type == "repeat") for event in events
+        )
 
     def _evict(self) -> None:
         oldest_first = itertools.chain(*(self.waiting[priority].values() for priority in reversed(Priority)))
-        if victim := next((message for message in oldest_first if not is_fire(message.event)), None):
+        if victim := next((message for message in oldest_first if not calls_a_person(message.event)), None):
             self.finish(victim, "evicted")
             if not self._overflowed:
                 self._overflowed = True
-                self.report("outbox", f"the queue for {self.name} is full: its oldest messages go, but never a fire")
+                self.report("outbox", f"the queue for {self.name} is full: its oldest messages go, but never an alarm")
 
 
 def _parse(key: str, record: dict[str, Any]) -> tuple[str, Notification]:

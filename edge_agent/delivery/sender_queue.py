@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 
 from edge_agent.delivery.apprise_sender import AppriseSender
-from edge_agent.delivery.notification import Notification, Priority, Send, SendError, is_fire
+from edge_agent.delivery.notification import Notification, Priority, Send, SendError, calls_a_person, is_fire
 from edge_agent.delivery.outbox import ChannelQueue, Outbox
 from edge_agent.delivery.wording import summarise
 from edge_agent.errors import InputError
@@ -43,11 +43,15 @@ async def attempt(queue: ChannelQueue, send: Send, message: Notification) -> Sen
     return None
 
 
+def _urgency(message: Notification) -> int:
+    return calls_a_person(message.event) + is_fire(message.event)
+
+
 def _first_alarm(messages: Collection[Notification]) -> Notification:
-    """The oldest, unless a fire is far back in the queue. Then its zone goes first, still in that zone's order."""
-    ahead, fire = next(((n, message) for n, message in enumerate(messages) if is_fire(message.event)), (0, None))
-    if fire and ahead > MOST_AHEAD_OF_A_FIRE:
-        return next(message for message in messages if zone_of(message.event) == zone_of(fire.event))
+    """The oldest, unless the most urgent is far back. Then its zone goes first, still in that zone's order."""
+    ahead, worst = max(enumerate(messages), key=lambda pair: _urgency(pair[1]))
+    if ahead > MOST_AHEAD_OF_A_FIRE:
+        return next(message for message in messages if zone_of(message.event) == zone_of(worst.event))
     return next(iter(messages))
 
 
@@ -119,11 +123,9 @@ class SenderQueue(ChannelQueue):
             for message in self
             if stuck.priority <= message.priority <= Priority.FAULT
             and message is not stuck
-            and (is_fire(message.event) or not is_fire(stuck.event))
+            and _urgency(message) >= _urgency(stuck)
         ]
-        if not behind or await self._try(
-            min(behind, key=lambda message: (not is_fire(message.event), message.attempts))
-        ):
+        if not behind or await self._try(min(behind, key=lambda message: (-_urgency(message), message.attempts))):
             return False
         self._step_aside(stuck, failure)
         return True

@@ -1,7 +1,8 @@
 """Takes each event, stores it together with the state that it stems from, and only then sends it.
 
 An error here is never passed over. The step is tried again. If it fails again, the event is stored and `run` raises
-the error, which ends the daemon: the next start begins with a clean memory, and takes up the stored event.
+the error, which ends the daemon: the next start begins with a clean memory, and takes up the stored event. In that
+run further errors are only a fault, since an agent that keeps restarting watches nothing.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from edge_agent.delivery.notification import Notification, Priority, Result, is_
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
-from edge_agent.events import Event, Publish, ReportFault, ShutdownCommand, ZoneEvent, parse_event, zone_of
+from edge_agent.events import Event, Publish, ReportFault, ShutdownCommand, SystemEvent, ZoneEvent, parse_event, zone_of
 from edge_agent.store.checkpoint import Checkpoint
 from edge_agent.store.incidents import IncidentLog
 from edge_agent.store.records import Store
@@ -69,6 +70,7 @@ class Delivery:
         self._alarmed: set[str] = set()  # zones in warning or fire
         self._deferred: dict[str | None, list[Event]] = {}  # by zone
         self._next_slice: asyncio.Handle | None = None
+        self._restart_was_tried = False
 
     def start(self, restored: Sequence[Event]) -> None:
         """Take up what the last run left. `restored` are the events of restoring the engine."""
@@ -77,7 +79,7 @@ class Delivery:
         self._dispatcher.configure()
         self._dispatcher.filter.recall()
         self._take_undelivered()
-        # A latch that the log lacks has lost its messages too, so it is told again.
+        # An incident that the log lacks has lost its messages too, so it is told again.
         unlogged = {zone for zone, incident in self._reconcile().items() if self._incidents.get(incident) is None}
         latest = self._live.engine.latest_events() if unlogged else []
         self._publish([*restored, *(e for e in latest if isinstance(e, ZoneEvent) and e.zone in unlogged)])
@@ -135,17 +137,24 @@ class Delivery:
                 self._report("memory", f"the state of the zones cannot be saved: {error!r}")
             for event in events:
                 if error := _error_of(partial(self._queue, event)):
-                    record = {"event": event.payload(), "failed": stamp()}
-                    self._store.put(UNDELIVERED, str(len(self._store.keys(UNDELIVERED))), record)
-                    self._callbacks.fail(error)
+                    self._give_up(event, error)
             if error := _error_of(self._dispatcher.post_faults):
                 self._callbacks.fail(error)
         if error := _error_of(self._alerts.flush):
             self._callbacks.fail(error)
 
+    def _give_up(self, event: Event, error: Exception) -> None:
+        if self._restart_was_tried:
+            if not (isinstance(event, SystemEvent) and event.component == "delivery"):
+                self._report("delivery", f"a {event.type} event cannot be sent: {error!r}")
+            return
+        record = {"event": event.payload(), "failed": stamp()}
+        self._store.put(UNDELIVERED, str(len(self._store.keys(UNDELIVERED))), record)
+        self._callbacks.fail(error)
+
     def _take_undelivered(self) -> None:
-        """Their last try: one event that always fails must not keep the agent from starting."""
         kept = self._store.load(UNDELIVERED, lambda _, kept: (parse_event(kept["event"]), parse_stamp(kept["failed"])))
+        self._restart_was_tried = bool(kept)
         with self._store.transaction():
             for key in sorted(kept, key=int):
                 event, failed = kept[key]
@@ -154,7 +163,7 @@ class Delivery:
                         "delivery", f"the shutdown of {zone_of(event)} was never sent: check the plant by hand"
                     )
                 elif error := _error_of(partial(self._queue, event)):
-                    self._report("delivery", f"the {event.type} event {event.id} cannot be sent: {error!r}")
+                    self._give_up(event, error)
                 self._store.put(UNDELIVERED, key, None)
             self._dispatcher.post_faults()
 
@@ -188,7 +197,7 @@ class Delivery:
         for incident in [each for zone, each in self._incidents.open.items() if latched.get(zone) != each.id]:
             self._incidents.abandon(incident, "its zone left the site file, or its saved state was unusable")
             self._dispatcher.end_shutdowns(incident)
-            self._report(f"incident:{incident.zone}", f"the fire alarm in {incident.zone} ended without a reset")
+            self._report(f"incident:{incident.zone}", f"the alarm in {incident.zone} ended without a reset")
         return latched
 
     def _on_result(self, channel: str, message: Notification, result: Result) -> None:

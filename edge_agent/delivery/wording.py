@@ -27,8 +27,6 @@ _UNICODE_SMS_LENGTH = 70
 _TO_GSM = str.maketrans({"°": "", "–": "-", "…": "...", "×": "x", "[": "(", "]": ")"})
 _STATES = {"fire": "FIRE", "warning": "WARNING", "normal": "Normal again", "blind": "BLIND"}
 _LABELS = {
-    "repeat": "FIRE unacknowledged",
-    "escalation": "FIRE unacknowledged",
     "drill": "DRILL, no fire",
     "ack": "Acknowledged",
     "reset": "Reset",
@@ -44,6 +42,7 @@ _LABELS = {
     "shutdown_result": "Shutdown",
     "faults": "Faults",
 }
+_URGENT_LABELS = {"cleared": "URGENT, cleared", "returned": "URGENT again", "closed": "Urgent warning over"}
 
 
 def duration(seconds: float) -> str:
@@ -113,10 +112,13 @@ def _width(text: str) -> int:
 
 
 def _label(event: Event) -> str:
-    if isinstance(event, ZoneEvent):
-        return _STATES[event.state]
+    if isinstance(event, ZoneEvent | RepeatEvent):
+        state = "URGENT" if event.urgent and event.state == "warning" else _STATES[event.state]
+        return f"{state} unacknowledged" if isinstance(event, RepeatEvent) else state
     if isinstance(event, SensorEvent | SystemEvent):
         return {"faulty": "Fault", "warming": "Warming up"}.get(event.health, "Recovered")
+    if isinstance(event, IncidentEvent) and event.alarm == "urgent":
+        return _URGENT_LABELS[event.type]
     return _LABELS.get(event.type, event.type)
 
 

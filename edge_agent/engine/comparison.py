@@ -5,8 +5,9 @@ import math
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.site import Site
 from edge_agent.engine import stages
+from edge_agent.engine.alarms.schedule import Calendar
 from edge_agent.engine.alarms.zone import EventBuffer, ZoneAlarm
-from edge_agent.engine.parts import Row, Zone
+from edge_agent.engine.parts import Row, ZoneSlot
 from edge_agent.events import ZoneEvent
 from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import KINDS
@@ -24,11 +25,9 @@ class _AttendedAlarm(ZoneAlarm):
 
 class AttendedZones:
     def __init__(self, site: Site, fusion: Fusion) -> None:
-        self._buffer = EventBuffer(new_id=lambda: "compared")
-        self._zones = {
-            name: Zone(_AttendedAlarm(name, sensors, fusion, self._buffer, 0.0), sensors, KINDS, fusion, 0.0)
-            for name, sensors in site.zones.items()
-        }
+        self.calendar, self._buffer = Calendar(site.tzinfo), EventBuffer(new_id=lambda: "compared")
+        alarms = _AttendedAlarm.of_site(site, fusion, self.calendar, self._buffer, 0.0)
+        self._zones = {alarm.name: ZoneSlot(alarm, KINDS, 0.0) for alarm in alarms}
         self._slots = {slot.sensor.id: slot for zone in self._zones.values() for slot in zone.slots}
 
     def decide(self, trace: stages.Trace, fused: Floats) -> list[ZoneEvent]:

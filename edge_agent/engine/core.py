@@ -10,19 +10,19 @@ from edge_agent.config.site import Site
 from edge_agent.engine import snapshot, stages
 from edge_agent.engine.alarms.actions import Action
 from edge_agent.engine.alarms.lifecycle import ACKNOWLEDGED, CLEARED
-from edge_agent.engine.alarms.rules import FusionResult
+from edge_agent.engine.alarms.schedule import Calendar
 from edge_agent.engine.alarms.shelves import Shelf, Shelves
 from edge_agent.engine.alarms.status import SensorStatus, ZoneStatus
-from edge_agent.engine.alarms.zone import EventBuffer, ZoneAlarm
+from edge_agent.engine.alarms.zone import EventBuffer, FusionResult, ZoneAlarm
 from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.intake import Intake
-from edge_agent.engine.parts import Batch, SensorSlot, Zone
+from edge_agent.engine.parts import Batch, SensorSlot, ZoneSlot, pooled_kinds
 from edge_agent.engine.saved import FORMAT, LONG_AGO
 from edge_agent.engine.scoring import Scorer
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.events import ActionEvent, ActionType, Event, SensorEvent, ZoneEvent
 from edge_agent.inference.bundle import Models
-from edge_agent.readings import KINDS, Reading
+from edge_agent.readings import Reading
 
 
 class Engine:
@@ -37,11 +37,10 @@ class Engine:
         self.counts: Counter[tuple[str, str]] = Counter()  # by (kind, "scored" | "skipped" | "invalid")
         self._run_id, self._numbers = run_id, itertools.count(1)
         self._buffer, self._shelves = EventBuffer(self.new_id), Shelves()
-        in_use = {sensor.kind for sensor in site.sensor}
-        self._kinds = [kind for kind in KINDS if kind in in_use]
+        self._calendar, self._kinds = Calendar(site.tzinfo), pooled_kinds(site.sensor)
         self._zones = {
-            name: Zone(ZoneAlarm(name, sensors, site.fusion, self._buffer, now), sensors, self._kinds, site.fusion, now)
-            for name, sensors in site.zones.items()
+            alarm.name: ZoneSlot(alarm, self._kinds, now)
+            for alarm in ZoneAlarm.of_site(site, site.fusion, self._calendar, self._buffer, now)
         }
         self._slots = {slot.sensor.id: slot for zone in self._zones.values() for slot in zone.slots}
         self._intake = Intake(self._slots, self.counts, now)
@@ -94,6 +93,10 @@ class Engine:
         self._reconsider([zone], now)
         return self._drain()
 
+    def set_time_of_day(self, epoch: float, now: float) -> None:
+        """Say that `now` is so many seconds since 1970. Until this is called, no zone follows its schedule."""
+        self._calendar.epoch = epoch - now
+
     def new_id(self) -> str:
         return f"{self._run_id}-{next(self._numbers)}"
 
@@ -103,10 +106,10 @@ class Engine:
         self.models = models
 
     def is_calm(self, sensor: str) -> bool:
-        """True if the camera's zone has no incident and no sensor of another kind there is rising."""
+        """True if the camera's zone is not on fire and no sensor of another kind there is rising."""
         slot = self._slot(sensor)
-        rising = any(other.sensor.kind != slot.sensor.kind for other in slot.zone.group.risen)
-        return not rising and slot.alarm.incident is None
+        is_burning = slot.alarm.state == "fire"
+        return not is_burning and not slot.zone.activity.has_other_than(slot.sensor.kind)
 
     def latest_events(self) -> list[ZoneEvent | SensorEvent]:
         """Each zone's and each sensor's latest event, or one for its starting state."""
@@ -125,6 +128,8 @@ class Engine:
         return ZoneStatus(
             zone=zone,
             state=alarm.state,
+            urgent=alarm.incident is not None,
+            sensitivity=alarm.schedule.sensitivity(self._intake.now),
             reason=alarm.reason,
             since=alarm.since,
             verdict=alarm.verdict,
@@ -141,6 +146,7 @@ class Engine:
     def sensor_status(self, sensor: str) -> SensorStatus:
         slot = self._slot(sensor)
         monitor, condition = slot.monitor, slot.monitor.condition
+        seen = condition.disturbance if slot.sensor.is_camera else None
         has_baseline = isinstance(monitor, AnalogMonitor) and (monitor.value, monitor.sensor.baseline) != (None, None)
         return SensorStatus(
             sensor=sensor,
@@ -156,6 +162,9 @@ class Engine:
             past_level=condition.past_level,
             suppressed=condition.suppressed,
             last_heard=monitor.heard if monitor.heard > LONG_AGO else None,
+            sees=seen.sees if seen else None,
+            box=seen.box if seen else None,
+            region=seen.region if seen else None,
         )
 
     def factors(self, sensor: str) -> dict[str, float]:
@@ -164,13 +173,12 @@ class Engine:
 
     def shares(self, zone: str) -> dict[str, float]:
         """Each sensor's share of the mass that enters the fusion. Only the strongest of a kind has any."""
-        sources = {slot.sensor.id: slot.source for slot in self._zone(zone).slots}
-        masses = {name: (s.fire + s.no_fire) * (s.pool.leader is s) for name, s in sources.items()}
+        masses = {slot.sensor.id: slot.source.mass_in_fusion for slot in self._zone(zone).slots}
         total = sum(masses.values()) or 1
         return {name: mass / total for name, mass in masses.items()}
 
     def snapshot(self, zones: Sequence[str] | None = None) -> dict[str, Any]:
-        """JSON-safe state: {"format": 1, "zones": {zone: state}}. Each zone's state stands alone, sensors and all."""
+        """JSON-safe state: {"format": 2, "zones": {zone: state}}. Each zone's state stands alone, sensors and all."""
         names = self._zones if zones is None else zones
         saved = {
             name: snapshot.save_zone(self._zone(name), self._shelves, self._buffer, self._intake.now) for name in names
@@ -226,7 +234,7 @@ class Engine:
         if self.observer:
             self.observer(stages.trace(rows, features, smoothed, masses, fused, advice, self._kinds))
 
-    def _reconsider(self, zones: Iterable[Zone], now: float) -> None:
+    def _reconsider(self, zones: Iterable[ZoneSlot], now: float) -> None:
         """Decide afresh, after a change that came with no reading."""
         batch, zones = Batch(), list(zones)
         for zone in zones:
@@ -250,7 +258,7 @@ class Engine:
         events, self._buffer.events = self._buffer.events, []
         return events
 
-    def _zone(self, name: str) -> Zone:
+    def _zone(self, name: str) -> ZoneSlot:
         if name not in self._zones:
             raise InputError(f"no zone {name!r}{did_you_mean(name, list(self._zones))}")
         return self._zones[name]

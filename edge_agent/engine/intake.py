@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 
-from edge_agent.engine.health.detectors import CameraMonitor
+from edge_agent.engine.health.camera import CameraMonitor
 from edge_agent.engine.parts import PENDING, Batch, SensorSlot
 from edge_agent.engine.saved import NEVER
 from edge_agent.readings import Alive, Cached, Flag, FrameScore, Invalid, Reading, Supply, Value
@@ -44,7 +44,7 @@ class Intake:
                     continue
             elif type(value) is float:
                 self._discarded(now, slot, batch)
-            self._follow_up(now, slot, batch)
+            self._arm(slot, now)
         self.now = max(now, until)
         self._wake(self.now, batch)
         return batch
@@ -60,7 +60,7 @@ class Intake:
         before = monitor.condition
         match value:
             case Supply():
-                if not monitor.supply(value.volts):
+                if not monitor.take_supply(value.volts):
                     return None
             case FrameScore() if isinstance(monitor, CameraMonitor):
                 monitor.see(now, value)
@@ -74,7 +74,7 @@ class Intake:
                     self._discarded(now, slot, batch)
                 return running
             case Flag():
-                monitor.flag(now, value)
+                monitor.take_flag(now, value)
             case Alive():
                 monitor.hear(now)
             case Invalid() | FrameScore():
@@ -87,13 +87,6 @@ class Intake:
     def _discarded(self, now: float, slot: SensorSlot, batch: Batch) -> None:
         self.counts[slot.sensor.kind, "invalid"] += 1
         batch.rows.append((now, slot, slot.monitor.value, slot.monitor.condition, None))
-
-    def _follow_up(self, now: float, slot: SensorSlot, batch: Batch) -> None:
-        acquitted = slot.zone.group.acquitted
-        while acquitted:
-            other = acquitted.pop()
-            batch.rows.append((now, self.slots[other.sensor.id], other.value, other.refresh(now), None))
-        self._arm(slot, now)
 
     def _arm(self, slot: SensorSlot, now: float) -> None:
         monitor = slot.monitor
@@ -111,12 +104,11 @@ class Intake:
             if due != monitor.armed:
                 continue  # an earlier deadline took its place
             monitor.armed, before = NEVER, monitor.condition
-            may_differ = monitor.wake(due)
-            if running := monitor.hold(due):
+            if running := monitor.wake(due):
                 batch.running.extend(running)
                 batch.models.append(slot.model)
                 batch.rows.append((due, slot, monitor.value, monitor.refresh(due), PENDING))
                 self.counts[slot.sensor.kind, "scored"] -= 1  # the scorer counts it, and it is no reading
-            elif may_differ and monitor.refresh(due) is not before:
+            elif (not monitor.settled or monitor.silent.detail) and monitor.refresh(due) is not before:
                 batch.rows.append((due, slot, monitor.value, monitor.condition, None))
-            self._follow_up(due, slot, batch)
+            self._arm(slot, due)

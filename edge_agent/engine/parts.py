@@ -6,28 +6,49 @@ from typing import TypeAlias
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
-from edge_agent.engine.alarms.rules import SensorState
+from edge_agent.engine.alarms.tally import SensorState
 from edge_agent.engine.alarms.zone import ZoneAlarm
 from edge_agent.engine.health.analog import AnalogMonitor
+from edge_agent.engine.health.binary import BinaryMonitor
+from edge_agent.engine.health.camera import CameraMonitor
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.health.detectors import BinaryMonitor, CameraMonitor
-from edge_agent.engine.health.monitor import Group, Monitor
-from edge_agent.engine.pooling import Pool, Source
-from edge_agent.readings import Kind
+from edge_agent.engine.health.monitor import Monitor, Running
+from edge_agent.engine.health.ordinary import ZoneActivity
+from edge_agent.engine.pooling import CameraSource, Source, pool_together
+from edge_agent.readings import KINDS, Kind
 
 
-class Zone:
-    __slots__ = ("alarm", "group", "masses", "pools", "slots")
+def pools_of(sensor: Sensor) -> tuple[Kind, ...]:
+    """The kinds as which it may enter the fusion. A contact is most often a panel's smoke detectors."""
+    if sensor.kind == "rgb" and sensor.is_camera:
+        return "rgb", "smoke"
+    return ("smoke" if sensor.kind == "contact" else sensor.kind,)
 
-    def __init__(
-        self, alarm: ZoneAlarm, sensors: list[Sensor], kinds: Sequence[Kind], fusion: Fusion, now: float
-    ) -> None:
+
+def pooled_kinds(sensors: Sequence[Sensor]) -> list[Kind]:
+    in_use = {kind for sensor in sensors for kind in pools_of(sensor)}
+    return [kind for kind in KINDS if kind in in_use]
+
+
+class ZoneSlot:
+    __slots__ = ("activity", "alarm", "masses", "slots")
+
+    def __init__(self, alarm: ZoneAlarm, kinds: Sequence[Kind], now: float) -> None:
         """`kinds` are those of the whole site, so that every zone's masses have the same shape."""
-        self.alarm = alarm
-        self.group = Group(len(sensors))
+        self.alarm, self.activity = alarm, ZoneActivity(alarm.keys)
         self.masses = array("d", [0.0] * (2 * len(kinds)))
-        self.pools = {kind: Pool(self.masses, 2 * kinds.index(kind)) for kind in {sensor.kind for sensor in sensors}}
-        self.slots = [SensorSlot(sensor, self, fusion, now) for sensor in sensors]
+        pools: dict[Kind, list[Source]] = {}
+        self.slots = []
+        for state in alarm.sensors.values():
+            sensor, (kind, *also) = state.config, pools_of(state.config)
+            source = Source(sensor, alarm.fusion, self.masses, 2 * kinds.index(also[0] if also else kind))
+            if also:
+                pools.setdefault(also[0], []).append(source)
+                source = CameraSource(sensor, alarm.fusion, self.masses, 2 * kinds.index(kind), source)
+            pools.setdefault(kind, []).append(source)
+            self.slots.append(SensorSlot(state, self, source, alarm.fusion, now))
+        for sources in pools.values():
+            pool_together(sources)
 
 
 class SensorSlot:
@@ -35,18 +56,17 @@ class SensorSlot:
 
     __slots__ = ("alarm", "masses", "model", "monitor", "read", "sensor", "source", "state", "zone")
 
-    def __init__(self, sensor: Sensor, zone: Zone, fusion: Fusion, now: float) -> None:
-        self.sensor, self.zone, self.alarm, self.masses = sensor, zone, zone.alarm, zone.masses
+    def __init__(self, state: SensorState, zone: ZoneSlot, source: Source, fusion: Fusion, now: float) -> None:
+        self.state, self.source, self.sensor = state, source, state.config
+        self.zone, self.alarm, self.masses = zone, zone.alarm, zone.masses
         self.model = 0  # its place among the scorer's models
         self.monitor: Monitor
-        self.read: Callable[..., tuple[float, ...] | None]
-        if sensor.is_camera:
-            self.monitor, self.read = CameraMonitor(sensor, fusion, zone.group, now), self._refuse_number
+        self.read: Callable[..., Running | None]
+        if self.sensor.is_camera:
+            self.monitor, self.read = CameraMonitor(self.sensor, fusion, zone.activity, now), self._refuse_number
         else:
-            scalar = (BinaryMonitor if sensor.binary else AnalogMonitor)(sensor, fusion, zone.group, now)
+            scalar = (BinaryMonitor if self.sensor.binary else AnalogMonitor)(self.sensor, fusion, zone.activity, now)
             self.monitor, self.read = scalar, scalar.read
-        self.source = Source(sensor, fusion, zone.pools[sensor.kind])
-        self.state: SensorState = zone.alarm.sensors[sensor.id]
 
     def _refuse_number(self, now: float, value: float, cached: bool = False) -> None:
         self.monitor.reject(now, "a number is not a frame")

@@ -4,58 +4,60 @@ Sensors of one kind are not independent witnesses, and twenty quiet ones must no
 """
 
 from array import array
+from operator import attrgetter
 from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
+from edge_agent.engine.alarms.policy import PAST_LEVEL_SCORE, SUPPORT
+from edge_agent.engine.health.condition import Condition
 from edge_agent.engine.saved import LONG_AGO, SavedSource, times
 
-PAST_LEVEL_SCORE = 0.9  # the least that a sensor past its level scores, whatever its model says
-_TRUSTED_RANK = 1.0  # above any mass, so that a healthy sensor goes before every faulty one
+GROUP_SIZE = 16
 _SILENT_RANK = -1.0
+_rank = attrgetter("rank")
 
 
-class Pool:
-    """One kind in one zone. It writes its m(fire) and m(no fire) to its two places in the zone's `masses`."""
+class Group:
+    """Sources, or groups of them, and the strongest. When that one weakens, only its own groups are gone through."""
 
-    __slots__ = ("leader", "masses", "place", "sources")
+    __slots__ = ("leader", "members", "parent")
 
-    def __init__(self, masses: "array[float]", place: int) -> None:
-        self.masses, self.place = masses, place
-        self.sources: list[Source] = []
-        self.leader: Source | None = None
+    def __init__(self, members: "list[Source] | list[Group]") -> None:
+        self.members = members
+        self.parent: Group | None = None
+        self.leader: Source = members[0].leader
+        for member in members:
+            member.parent = self
 
 
 class Source:
-    """One sensor's part in a pool."""
+    """One sensor's part in the pool of one kind. The strongest writes its masses to the kind's places in `masses`."""
 
     __slots__ = (
-        "fire",
-        "floor",
-        "keep",
-        "no_fire",
-        "period",
-        "pool",
-        "r_fire",
-        "r_no_fire",
-        "rank",
-        "score",
-        "smoothed",
-        "time",
-    )
+        "fire", "floor", "keep", "leader", "masses", "no_fire", "parent", "period", "place", "r_fire", "r_no_fire",
+        "rank", "score", "smoothed", "time",
+    )  # fmt: skip
 
-    def __init__(self, sensor: Sensor, fusion: Fusion, pool: Pool) -> None:
-        self.pool, self.r_fire, self.r_no_fire = pool, fusion.r_fire, fusion.r_no_fire
+    def __init__(self, sensor: Sensor, fusion: Fusion, masses: "array[float]", place: int) -> None:
+        self.masses, self.place, self.r_fire, self.r_no_fire = masses, place, fusion.r_fire, fusion.r_no_fire
         self.period = sensor.report_seconds or 1.0
         self.keep = fusion.smoothing if sensor.report_seconds and not sensor.binary else 0.0
         self.floor = 0.0 if sensor.kind == "rgb" and sensor.is_camera else PAST_LEVEL_SCORE
         self.smoothed = self.fire = self.no_fire = 0.0
         self.score: float | None = 0.0  # the latest, unsmoothed; None if the model rejected the reading
-        self.time = LONG_AGO
-        self.rank = _SILENT_RANK
-        pool.sources.append(self)
+        self.time, self.rank = LONG_AGO, _SILENT_RANK
+        self.leader = self
+        self.parent: Group | None = None
 
-    def update(self, now: float, score: float | None, weight: float, trusted: bool, past_level: bool) -> float | None:
+    @property
+    def mass_in_fusion(self) -> float:
+        group = self.parent
+        while group and group.leader is self:
+            group = group.parent
+        return 0.0 if group else self.fire + self.no_fire
+
+    def update(self, now: float, score: float | None, condition: Condition) -> float | None:
         """Take a new score, or None for a change of condition alone. Returns the score in force, if any."""
         if score is not None:
             if score == score:
@@ -65,40 +67,62 @@ class Source:
                 self.smoothed, self.time, self.score = score + keep * (self.smoothed - score), now, score
             else:
                 self.score = None
-
-        p: float | None = self.smoothed
-        if not weight:
-            p = None
-        elif past_level:
+        p, weight, before = self.smoothed, condition.weight, self.rank
+        if condition.past_level:
             # Smoothing and rejection must never make an alarm later than a threshold's.
-            p = max(self.smoothed, self.score or 0.0, self.floor)
+            p = max(p, self.score or 0.0, self.floor)
         elif self.score is None:
-            p = None
+            weight = 0.0
+        self.fire, self.no_fire = weight * self.r_fire * p, weight * self.r_no_fire * (1.0 - p)
+        # A sensor that sees a fire goes before every quiet one, however little it weighs.
+        self.rank = rank = self.fire + (p > SUPPORT) if weight else _SILENT_RANK
 
-        if p is None:
-            self.fire = self.no_fire = 0.0
-            rank = _SILENT_RANK
+        leader, group = self, self.parent
+        while group:
+            if group.leader is not self:
+                if rank <= group.leader.rank:
+                    break
+                group.leader = self
+            elif rank < before:
+                leader = group.leader = max([member.leader for member in group.members], key=_rank)
+            group = group.parent
         else:
-            self.fire, self.no_fire = weight * self.r_fire * p, weight * self.r_no_fire * (1.0 - p)
-            rank = self.fire + _TRUSTED_RANK if trusted else self.fire
-
-        pool = self.pool
-        leader, fell, self.rank = pool.leader, rank < self.rank, rank
-        if leader is self and fell:
-            for source in pool.sources:
-                if source.rank > rank:
-                    leader, rank = source, source.rank
-        elif leader is None or rank > leader.rank:
-            leader = self
-        elif leader is not self:
-            return p
-        pool.leader = leader
-        pool.masses[pool.place], pool.masses[pool.place + 1] = leader.fire, leader.no_fire
-        return p
+            self.masses[self.place], self.masses[self.place + 1] = leader.fire, leader.no_fire
+        return p if weight else None
 
     def save(self, now: float) -> dict[str, Any]:
         return {"smoothed": self.smoothed, "score": self.score} | times(now, time=self.time)
 
     def load(self, saved: SavedSource, then: float) -> None:
-        self.smoothed, self.score = saved["smoothed"], saved["score"]
-        self.time = then + saved.get("time", LONG_AGO)
+        self.smoothed, self.score, self.time = saved["smoothed"], saved["score"], then + saved.get("time", LONG_AGO)
+
+
+class CameraSource(Source):
+    """A camera's score goes to the pool of smoke while smoke is what it sees, and otherwise to its own kind's."""
+
+    __slots__ = ("as_smoke",)
+
+    def __init__(self, sensor: Sensor, fusion: Fusion, masses: "array[float]", place: int, as_smoke: Source) -> None:
+        super().__init__(sensor, fusion, masses, place)
+        self.as_smoke = as_smoke
+
+    @property
+    def mass_in_fusion(self) -> float:
+        return super().mass_in_fusion + self.as_smoke.mass_in_fusion
+
+    def update(self, now: float, score: float | None, condition: Condition) -> float | None:
+        sees_smoke = condition.disturbance is not None and condition.disturbance.sees == "smoke"
+        absent = Condition()
+        smoke = self.as_smoke.update(now, score, condition if sees_smoke else absent)
+        flame = super().update(now, score, absent if sees_smoke else condition)
+        return smoke if sees_smoke else flame
+
+    def load(self, saved: SavedSource, then: float) -> None:
+        super().load(saved, then)
+        self.as_smoke.load(saved, then)
+
+
+def pool_together(sources: list[Source]) -> None:
+    level: list[Any] = sources
+    while len(level) > 1:
+        level = [Group(level[first : first + GROUP_SIZE]) for first in range(0, len(level), GROUP_SIZE)]

@@ -1,7 +1,7 @@
 """The schema of a zone's saved state. A key that is missing, unknown or of another type is damage.
 
 Times are saved as seconds from the moment of saving, since the next run has another clock. JSON has no infinity, so a
-time that is NEVER or LONG_AGO is left out. To change the schema, raise FORMAT and add a migration to `snapshot.py`.
+time that is NEVER or LONG_AGO is left out. To change the schema, raise FORMAT and add to `migration.py`.
 """
 
 import math
@@ -11,9 +11,9 @@ from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
 from edge_agent.events import Fault, Health, State, Suppression
-from edge_agent.readings import FlagName, Kind
+from edge_agent.readings import Box, FlagName, Kind, PictureFault, Sight
 
-FORMAT = 1
+FORMAT = 2
 NEVER = math.inf
 LONG_AGO = -math.inf
 
@@ -29,9 +29,11 @@ class SavedAlarm(TypedDict):
     incident: str | None
     told_cleared: bool
     told_shutdown: bool
-    warned_kinds: dict[str, float | None]
+    called: dict[str, int]
+    warned_kinds: dict[Kind, float | None]
     since: float
     calm_at: NotRequired[float]
+    news_at: NotRequired[float]
 
 
 class SavedShelf(TypedDict):
@@ -51,20 +53,33 @@ class SavedSource(TypedDict):
 
 class SavedExceedance(TypedDict):
     past: bool
+    agreed: bool
+    recurring: bool
     streak: int
     readings: int
     past_readings: int
-    spans: list[list[float]]
-    started: NotRequired[float]
+    level: float
+    exposure: float
+    duty: float
+    time: NotRequired[float]
     last_past: NotRequired[float]
-    recheck_at: NotRequired[float]
 
 
 class SavedReliability(TypedDict):
     failures: float
-    disturbances: float
     failed: NotRequired[float]
-    disturbed: NotRequired[float]
+
+
+class SavedFlags(TypedDict):
+    raised: list[FlagName]
+    test_until: NotRequired[float]
+    warm_until: NotRequired[float]
+    warming_since: NotRequired[float]
+
+
+class SavedStrikes(TypedDict):
+    detail: str | None
+    strikes: float
 
 
 class SavedSignal(TypedDict):
@@ -72,6 +87,7 @@ class SavedSignal(TypedDict):
     anchor: float
     first: list[float] | None
     level: float
+    before: float
     fast: float
     medium: float
     slow: float
@@ -81,49 +97,86 @@ class SavedSignal(TypedDict):
     time: NotRequired[float]
 
 
-class SavedHistory(TypedDict):
-    count: int
+class SavedRise(TypedDict):
+    readings: int
+    crest: float
+    peak: float
+    growth: float
+    most_growth: float
+    creep: float
+    high_s: float
+    allowance: float
+    climb_s: float
+    began: NotRequired[float]
+    time: NotRequired[float]
+
+
+class SavedOrdinary(TypedDict):
+    rises: list[tuple[float, float, float]]  # when it ended, its peak and its growth
+    uncleared: tuple[float, float, float, float] | None  # the same from when it began, and the baseline's creep then
+
+
+class SavedStuck(TypedDict):
+    detail: str | None
+    stepped: bool
+    changes: int
     repeats: int
     longest_run: int
-    stepped: bool
     moves: int
-    range_strikes: float
-    peak: float
-    spikes: float
-    spike_count: int
-    excursion: int
-    duty: float
     changed: NotRequired[float]
-    rose: NotRequired[float]
-    crept: NotRequired[float]
+
+
+class SavedSpikes(TypedDict):
+    detail: str | None
+    count: float
+    counted_at: int
+    width: int
+
+
+class SavedDrift(TypedDict):
+    detail: str | None
+    surged_from: float | None
+    crept_since: NotRequired[float]
+
+
+class SavedAnalog(TypedDict):
+    readings: int
+    jumped: bool
+    signal: SavedSignal
+    rise: SavedRise
+    ordinary: SavedOrdinary
+    out_of_range: SavedStrikes
+    stuck: SavedStuck
+    noise: str | None
+    spikes: SavedSpikes
+    drift: SavedDrift
+
+
+class SavedCamera(TypedDict):
+    fault: PictureFault | None
+    sightings: int
+    levels: tuple[float, float]
+    sees: Sight
+    box: Box | None
+    region: str | None
 
 
 class SavedMonitor(TypedDict):
-    faults: dict[Fault, str]
-    flags: dict[FlagName, bool]
     value: float | None
     has_value: bool
     cached: bool
-    strikes: float
-    supply_strikes: float
-    risen: bool
-    shared: bool
-    warning: bool
-    has_warned: bool
-    seen_below: bool
-    seen_rising: bool
-    started: float
-    heard: NotRequired[float]
-    climbed: NotRequired[float]
-    test_until: NotRequired[float]
-    warming_since: NotRequired[float]
-    warm_until: NotRequired[float]
-    guarded_until: NotRequired[float]
+    live_past: int | None
+    flags: SavedFlags
+    silent: str | None
+    invalid: SavedStrikes
+    supply: SavedStrikes
     exceedance: SavedExceedance
     reliability: SavedReliability
-    signal: NotRequired[SavedSignal]  # these two of an analogue sensor
-    history: NotRequired[SavedHistory]
-    sightings: NotRequired[int]  # of a camera
+    started: float
+    heard: NotRequired[float]
+    guarded_until: NotRequired[float]
+    analog: NotRequired[SavedAnalog]
+    camera: NotRequired[SavedCamera]
 
 
 class SavedHealth(TypedDict):
@@ -147,3 +200,4 @@ class SavedZone(TypedDict):
     event: dict[str, Any] | None
     shelves: list[SavedShelf]
     sensors: dict[str, SavedSensor]
+    alarming_at: NotRequired[float]

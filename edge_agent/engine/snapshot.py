@@ -1,5 +1,6 @@
 """Saves and restores a zone, in the form that `saved.py` describes. Each zone stands alone."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, get_args
@@ -7,12 +8,13 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.engine import migration
 from edge_agent.engine.alarms.lifecycle import Phase
 from edge_agent.engine.alarms.shelves import Shelf, Shelves
 from edge_agent.engine.alarms.zone import EventBuffer
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.parts import SensorSlot, Zone
-from edge_agent.engine.saved import FORMAT, SavedSensor, SavedZone
+from edge_agent.engine.parts import SensorSlot, ZoneSlot
+from edge_agent.engine.saved import FORMAT, LONG_AGO, SavedSensor, SavedZone, times
 from edge_agent.errors import InputError
 from edge_agent.events import SensorEvent, ZoneEvent, parse_event
 from edge_agent.readings import Flag, FlagName
@@ -22,16 +24,30 @@ _ZONE = TypeAdapter(SavedZone)
 
 def parse(state: dict[str, Any]) -> dict[str, SavedZone]:
     """The zones of a snapshot. Raises InputError."""
-    if state.get("format") != FORMAT:
-        raise InputError(f"the saved state has format {state.get('format')}, and this release reads {FORMAT}")
+    if state.get("format") not in (1, FORMAT):
+        raise InputError(f"the saved state has format {state.get('format')}, and this release reads up to {FORMAT}")
     if not isinstance(state.get("zones"), dict):
         raise InputError("the saved state is damaged: it has no zones")
-    return {name: _parse_zone(name, saved) for name, saved in state["zones"].items()}
+    return {name: _parse_zone(name, saved, state["format"]) for name, saved in state["zones"].items()}
 
 
-def _parse_zone(name: str, saved: object) -> SavedZone:
+def salvage(name: str, saved: Any, saved_format: int) -> SavedZone:
+    """A damaged zone's alarm, with each other part that is whole. Raises InputError if the alarm is not."""
+    bare: dict[str, Any] = {"alarm": saved["alarm"], "event": None, "shelves": [], "sensors": {}}
+    zone = _parse_zone(name, bare, saved_format)
+    parts = [{"event": saved.get("event")}, *({"shelves": [shelf]} for shelf in saved.get("shelves", ()))]
+    for part in parts + [{"sensors": {sensor: state}} for sensor, state in saved.get("sensors", {}).items()]:
+        with contextlib.suppress(InputError):
+            whole = _parse_zone(name, bare | part, saved_format)
+            zone["event"] = zone["event"] or whole["event"]
+            zone["shelves"] += whole["shelves"]
+            zone["sensors"] |= whole["sensors"]
+    return zone
+
+
+def _parse_zone(name: str, saved: Any, saved_format: int) -> SavedZone:
     try:
-        zone = _ZONE.validate_python(saved)
+        zone = _ZONE.validate_python(migration.from_format_1(saved) if saved_format == 1 else saved)
         for owner in (zone, *zone["sensors"].values()):
             if owner["event"]:
                 _event(owner["event"], 0.0)
@@ -39,7 +55,7 @@ def _parse_zone(name: str, saved: object) -> SavedZone:
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         problem = repr(error)
     else:
         return zone
@@ -53,7 +69,7 @@ def _event(saved: dict[str, Any], then: float) -> ZoneEvent | SensorEvent:
     return event
 
 
-def save_zone(zone: Zone, shelves: Shelves, buffer: EventBuffer, now: float) -> dict[str, Any]:
+def save_zone(zone: ZoneSlot, shelves: Shelves, buffer: EventBuffer, now: float) -> dict[str, Any]:
     def latest(key: tuple[str, str]) -> dict[str, Any] | None:
         event = buffer.latest.get(key)
         return event.payload() | {"t": event.t - now} if event else None
@@ -84,17 +100,18 @@ def save_zone(zone: Zone, shelves: Shelves, buffer: EventBuffer, now: float) -> 
             }
             for slot in zone.slots
         },
-    }
+    } | times(now, alarming_at=zone.activity.alarming_at)
 
 
-def load_alarm(zone: Zone, state: SavedZone, buffer: EventBuffer, then: float) -> None:
+def load_alarm(zone: ZoneSlot, state: SavedZone, buffer: EventBuffer, then: float) -> None:
     zone.alarm.load(state["alarm"], then)
+    zone.activity.alarming_at = then + state.get("alarming_at", LONG_AGO)
     if event := state["event"]:
         buffer.latest["zone", zone.alarm.name] = _event(event, then)
 
 
 def load_shelves(
-    state: SavedZone, zones: dict[str, Zone], slots: dict[str, SensorSlot], then: float
+    state: SavedZone, zones: dict[str, ZoneSlot], slots: dict[str, SensorSlot], then: float
 ) -> Iterator[Shelf]:
     """Those whose sensor or zone still exists. A shelved sensor stays shelved in a new zone."""
     for saved in state["shelves"]:
@@ -120,9 +137,9 @@ def load_slot(slot: SensorSlot, state: SavedSensor, buffer: EventBuffer, then: f
     slot.source.load(state["source"], then)
     if state["flag_sources"] != _flag_sources(sensor):
         for name in get_args(FlagName):  # or one that is no longer sent would stay raised for ever
-            monitor.flag(then + downtime, Flag(name, raised=False))
+            monitor.take_flag(then + downtime, Flag(name, raised=False))
     if downtime:
-        # A latched fire keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
+        # An open incident keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
         monitor.resume(then + downtime, downtime, keep_value=slot.alarm.incident is not None)
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.config.fusion import Fusion
-from edge_agent.engine.alarms.rules import SUPPORT
 from edge_agent.engine.alarms.zone import EventBuffer
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.parts import PENDING, Row, Zone
+from edge_agent.engine.parts import PENDING, Row, ZoneSlot
 from edge_agent.fusion import FIRE, NO_FIRE
 from edge_agent.fusion.evidence import Floats, fuse_valid
 from edge_agent.readings import KINDS, Kind
@@ -43,14 +42,21 @@ def pool(rows: Sequence[Row], scores: list[float], kinds: int) -> tuple[list[flo
     for time, slot, _, condition, score in rows:
         if score is PENDING:
             score = next_score()
-        smoothed.append(slot.source.update(time, score, condition.weight, condition.trusted, condition.past_level))
+        smoothed.append(slot.source.update(time, score, condition))
         masses += slot.masses
     return smoothed, np.ascontiguousarray(np.frombuffer(masses).reshape(-1, 2 * kinds).T).reshape(kinds, 2, -1)
 
 
-def fuse(masses: Floats, fusion: Fusion) -> Floats:
-    """Shape (5, rows), in the order of `FusionResult`."""
-    fused = fuse_valid(masses, fusion.hellinger, fusion.deng)
+def fuse(masses: Floats, fusion: Fusion, quiet_kinds_abstain: bool = True) -> Floats:
+    """Shape (5, rows), in the order of `FusionResult`.
+
+    Most fires reach only some sensors. So once any kind sees a fire, the quiet kinds say nothing against it.
+    """
+    sees_fire = masses[:, FIRE] * (fusion.r_no_fire / fusion.r_fire) > masses[:, NO_FIRE]
+    heard = masses
+    if quiet_kinds_abstain and sees_fire.any():
+        heard = masses * (sees_fire | ~sees_fire.any(axis=0))[:, None]
+    fused = fuse_valid(heard, fusion.hellinger, fusion.deng)
     # The paper's ensemble mass: the weighted probabilities over their total.
     fire, no_fire = masses.sum(axis=0)
     ensemble = fire / (fire + no_fire * (fusion.r_fire / fusion.r_no_fire) + 1e-300)
@@ -63,7 +69,7 @@ def decide(
     smoothed: list[float | None],
     fused: Floats,
     advice: dict[int, bool],
-    zones: dict[str, Zone],
+    zones: dict[str, ZoneSlot],
     buffer: EventBuffer,
     together: bool,
 ) -> None:
@@ -78,18 +84,18 @@ def decide(
         sensor.value, sensor.p_fire, alarm.fused = value, p_fire, result
         if number in advice:
             alarm.advised = advice[number]
-        elif alarm.quiet and condition is sensor.condition and (p_fire is None or p_fire <= SUPPORT):
+        elif alarm.quiet and condition is sensor.condition and condition.disturbance is None:
             continue
         alarm.hear(time, sensor, condition)
         if not together:
             alarm.decide(time)
 
 
-def run_timers(zones: dict[str, Zone], buffer: EventBuffer, until: float) -> None:
+def run_timers(zones: dict[str, ZoneSlot], buffer: EventBuffer, until: float) -> None:
     timers = buffer.timers
     while timers and timers[0][0] < until:
         due, name = heapq.heappop(timers)
-        if zones[name].alarm.calm_at == due:
+        if due in (zones[name].alarm.calm_at, zones[name].alarm.news_at):
             zones[name].alarm.decide(due)
 
 

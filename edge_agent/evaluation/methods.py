@@ -19,6 +19,7 @@ class Method:
     description: str
     changes: Mapping[str, float] = field(default_factory=dict)  # to the site's [fusion] table
     weighs_faults: bool = True
+    quiet_kinds_abstain: bool = True
 
     def fuse(self, masses: Floats, site: Fusion, own: Fusion) -> Floats:
         """As `stages.fuse`, given the masses that the engine formed with the `site`'s settings."""
@@ -28,7 +29,7 @@ class Method:
         return self._combine(scores, own)
 
     def _combine(self, scores: Floats, own: Fusion) -> Floats:
-        return stages.fuse(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own)
+        return stages.fuse(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own, self.quiet_kinds_abstain)
 
 
 class _Agent(Method):
@@ -47,13 +48,18 @@ class _NoFusion(Method):
         return stages.fuse(np.zeros_like(scores[:1]), own)
 
 
-AGENT = _Agent("agent", "This agent", "Weighted Dempster-Shafer fusion, in which silence counts less than a detection.")
+AGENT = _Agent(
+    "agent",
+    "This agent",
+    "Weighted Dempster-Shafer fusion, in which quiet sensors do not outvote those that see a fire.",
+)
 RIVALS = (
     Method(
         "symmetric",
         "Symmetric form",
         "The form of Desikan et al. (2025): a quiet sensor is believed as much as a detection, 0.99 each.",
         _SYMMETRIC,
+        quiet_kinds_abstain=False,
     ),
     Method(
         "dempster",
@@ -61,6 +67,7 @@ RIVALS = (
         "Dempster's rule on those symmetric masses, with no weight for faults, disagreement or entropy.",
         _SYMMETRIC | {"hellinger": 0, "deng": 0},
         weighs_faults=False,
+        quiet_kinds_abstain=False,
     ),
     _Average(
         "average",
@@ -71,7 +78,12 @@ RIVALS = (
     ),
 )
 ABLATIONS = (
-    Method("without_cwf", "CWF", "A faulty sensor weighs as much as a healthy one.", weighs_faults=False),
+    Method(
+        "without_cwf",
+        "CWF",
+        "A faulty sensor, or an everyday disturbance, weighs as much as any other.",
+        weighs_faults=False,
+    ),
     Method("without_hellinger", "Hellinger", "No discount for disagreeing with the others.", {"hellinger": 0}),
     Method("without_deng", "Deng", "No discount for being unsure.", {"deng": 0}),
     _NoFusion(

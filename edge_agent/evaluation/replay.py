@@ -39,6 +39,8 @@ class Replay:
     def run(self, batches: Iterable[Sequence[Row]]) -> Iterator[Event]:
         """Takes a `Recording`, or any batches of rows in time order."""
         for batch in batches:
+            if isinstance(batches, Recording) and batches.start is not None:
+                self.engine.set_time_of_day(batches.start, 0.0)
             yield from self._with_frames(batch) if self.cameras else self._step(cast(Sequence[Reading], batch))
         if isinstance(batches, Recording):
             yield from self.engine.step([], batches.end)

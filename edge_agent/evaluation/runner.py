@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edge_agent.config.site import Site
 from edge_agent.engine import Trace
 from edge_agent.engine.comparison import AttendedZones
+from edge_agent.engine.parts import pooled_kinds
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.methods import AGENT, Method
@@ -28,11 +30,16 @@ class MethodRun:
         self.alarms: list[tuple[float, str, str]] = []  # (time, zone, "warning" or "fire")
         self._site_fusion, self._fusion = site.fusion, site.fusion.model_copy(update=method.changes)
         self._zones = AttendedZones(site, self._fusion)
+        self.calendar = self._zones.calendar
 
     def fuse(self, masses: Floats) -> Floats:
         return self.method.fuse(masses, self._site_fusion, self._fusion)
 
     def decide(self, trace: Trace, fused: Floats) -> None:
+        if not self.method.weighs_faults:
+            trace = replace(
+                trace, conditions=[c._replace(weight=1.0) if 0 < c.weight < 1 else c for c in trace.conditions]
+            )
         events = self._zones.decide(trace, fused)
         self.alarms += [(event.t, event.zone, event.state) for event in events if event.state in ("warning", "fire")]
 
@@ -51,7 +58,7 @@ class CaseRun:
         self.on_trace: Callable[[Trace, dict[str, Floats]], None] | None = None
         self.end = 0.0
         self.faults: Counter[tuple[str, str]] = Counter()  # by (sensor, reason)
-        self._kinds = sorted({KINDS.index(sensor.kind) for sensor in case.site.sensor})
+        self._kinds = [KINDS.index(kind) for kind in pooled_kinds(case.site.sensor)]
 
     def run(self, models: Models) -> dict[str, Outcome]:
         """By method. Raises InputError if the recording cannot be read."""
@@ -68,6 +75,9 @@ class CaseRun:
     def _batches(self) -> Iterator[Sequence[Row]]:
         batches = self.case.batches
         for batch in batches:
+            if isinstance(batches, Recording):
+                for run in self.panels.values():
+                    run.calendar.epoch = batches.start
             if batch:
                 self.end = batch[-1][0]
                 if self.on_rows:

@@ -8,7 +8,7 @@ import onnxruntime
 
 from edge_agent.config.site import Site
 from edge_agent.errors import InputError
-from edge_agent.inference.features import CHANNELS, FEATURES
+from edge_agent.inference.features import CHANNELS, FEATURES, FIRST_FEATURES
 from edge_agent.inference.model import CPU, Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS
 
@@ -36,7 +36,8 @@ def load_model(path: Path, kind: str, providers: Sequence[str] = CPU) -> Model:
     if model.manifest.kind != kind:
         raise InputError(f"model {path} refused: it is a {model.manifest.kind} model, not a {kind} model")
     schema = model.manifest.input
-    if kind in SCALAR_KINDS and (schema.features, schema.shape) != (list(FEATURES), [len(FEATURES)]):
+    taken = list(FEATURES[: max(len(schema.features), FIRST_FEATURES)])
+    if kind in SCALAR_KINDS and (schema.features, schema.shape) != (taken, [len(taken)]):
         raise InputError(f"model {path} refused: it takes the features {schema.features}, not {list(FEATURES)}")
     if kind in CAMERA_KINDS:
         takes_frames = (schema.dtype, schema.features) == ("uint8", CHANNELS[kind])

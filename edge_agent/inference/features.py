@@ -11,24 +11,30 @@ FEATURES = (
     "trend",  # smoothed less the level over 2 minutes
     "rise",  # smoothed less the level over 15 minutes
     "spread",  # the sensor's usual step between readings in clean air
+    "growth",  # how much of the present rise was a steady climb, and not a quick jump to a plateau
+    "persistence",  # how long it has stayed high, from 0 to 1 at five minutes
 )
-RUNNING_VALUES = 5
+# Features are only ever added at the end. A model takes as many as there were when it was fitted, and no fewer than:
+FIRST_FEATURES = 6
+RUNNING_VALUES = 7
 # A radiometric frame fills the first two thermal channels, and any other frame the last two.
 CHANNELS = {"rgb": ["red", "green", "blue"], "ir": ["level", "rise", "peak_contrast", "mean_contrast"]}
 
 _FROM_RUNNING = np.array(
     [
-        [1, 0, 1, 0, 0, 0],  # level
-        [0, 1, -1, 1, 1, 0],  # fast
-        [0, 0, 0, -1, 0, 0],  # medium
-        [0, 0, 0, 0, -1, 0],  # slow
-        [0, 0, 0, 0, 0, 1],  # usual
+        [1, 0, 1, 0, 0, 0, 0, 0],  # level
+        [0, 1, -1, 1, 1, 0, 0, 0],  # fast
+        [0, 0, 0, -1, 0, 0, 0, 0],  # medium
+        [0, 0, 0, 0, -1, 0, 0, 0],  # slow
+        [0, 0, 0, 0, 0, 1, 0, 0],  # usual
+        [0, 0, 0, 0, 0, 0, 1, 0],  # growth
+        [0, 0, 0, 0, 0, 0, 0, 1],  # persistence
     ],
     float,
 )
 
 
 def features_of(running: NDArray[np.float64]) -> NDArray[np.float32]:
-    """(rows, FEATURES) from the (rows, RUNNING_VALUES) that `health.signal.Signal` keeps."""
+    """(rows, FEATURES) from the (rows, RUNNING_VALUES) that `engine.health.analog` keeps."""
     features: NDArray[np.float32] = (running @ _FROM_RUNNING).astype(np.float32)
     return features

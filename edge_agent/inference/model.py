@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 
 from edge_agent.config.base import Section, Share, explain
 from edge_agent.errors import InputError
-from edge_agent.readings import CAMERA_KINDS, Kind
+from edge_agent.readings import CAMERA_KINDS, SCALAR_KINDS, Kind
 
 CPU = ("CPUExecutionProvider",)
 
@@ -88,7 +88,9 @@ class Model:
         return results
 
     def probabilities(self, batch: NDArray[Any]) -> NDArray[np.float32]:
-        """Shape (examples, classes)."""
+        """Shape (examples, classes). A scalar model passes over the features that are newer than itself."""
+        if self.manifest.kind in SCALAR_KINDS:
+            batch = batch[:, : self.manifest.input.shape[0]]
         return self.run(batch, [self.manifest.output])[0]
 
     def p_fire(self, batch: NDArray[Any]) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """Keeps what the engine and the cameras know: latches, shelves, baselines and reliability."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,7 +35,16 @@ class Checkpoint:
         for sensor, state in self._store.load("cameras", lambda _, record: dict(record)).items():
             if sensor in self._live.cameras:
                 self._live.cameras[sensor].restore(state)
+        records = dict(self._store.all("zones"))
         saved = self._store.load("zones", _parse_zone)
+        for zone in records.keys() - saved.keys():  # a damaged baseline must not cost the zone its latch
+            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+                record = records[zone]
+                saved[zone] = (
+                    snapshot.salvage(zone, record["state"], record["format"]),
+                    age(parse_stamp(record["saved"])),
+                )
+                self.save_soon([zone])
         self._forget_removed_zones()
         if not saved:
             return []

@@ -12,6 +12,7 @@ import tomli_w
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import Site
+from edge_agent.config.zone import Sensitivity
 from edge_agent.engine.alarms.status import SensorStatus
 from edge_agent.events import Outcome
 from edge_agent.readings import Reading
@@ -22,7 +23,19 @@ READINGS, ABOUT, TRUTH = "readings.csv", "incident.json", "truth.json"
 LEAVE_FREE_BYTES = 32 << 20  # for the store, which matters more
 CLEAN_LEVEL = 0.05
 _EXPECT = {"real": "fire", "false_alarm": "quiet"}
-_MEANING = {"id", "zone", "kind", "binary", "unit", "baseline", "alarm_at", "range", "period", "max_silence"}
+_MEANING = {
+    "id",
+    "zone",
+    "kind",
+    "binary",
+    "unit",
+    "baseline",
+    "alarm_at",
+    "danger_at",
+    "range",
+    "period",
+    "max_silence",
+}
 _MEANING |= {"supply_min", "warm_up", "cwf", "mask", "learn_scene", "learn_after", "rescore_after", "frozen_after"}
 _FRAME_DECODING = {"field", "resolution", "scale", "offset", "device_unit"}
 
@@ -45,10 +58,13 @@ def labelled_folders(state_folder: Path) -> list[Path]:
     return [path for path in folders(state_folder) if (path / TRUTH).exists()]
 
 
-def write_site(folder: Path, site: Site, statuses: Mapping[str, SensorStatus]) -> None:
+def write_site(folder: Path, site: Site, statuses: Mapping[str, SensorStatus], sensitivity: Sensitivity) -> None:
     """Only what gives the values their meaning: no address and no secret leaves with a recording."""
     sensors = [_sensor_keys(sensor, statuses[sensor.id], site.storage.before) for sensor in site.sensor]
     keys = {"site": site.site, "fusion": site.fusion.model_dump(mode="json", exclude_unset=True), "sensor": sensors}
+    for zone in site.zone:
+        if zone.id == site.sensor[0].zone:
+            keys["zone"] = [{"id": zone.id, "sensitivity": sensitivity, "confirm": zone.confirm}]
     write_private(folder / "site.toml", tomli_w.dumps(keys).encode())
 
 
@@ -105,6 +121,11 @@ class Quota:
     def __init__(self, state_folder: Path) -> None:
         self._state_folder = state_folder
         self._sizes: dict[Path, int] | None = None
+
+    def set_aside(self, folder: Path) -> None:
+        """Keep an urgent warning's finished recording beside that of the fire which it became."""
+        folder.rename(folder.with_name(f"{folder.name}-warning"))
+        self._sizes = None
 
     def reserve(self, folder: Path, size: int, limit: float, busy: Collection[Path]) -> bool:
         """Make room by deleting the oldest recordings that are not `busy`. False if that cannot be done."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 from edge_agent.events import (
     ActionEvent,
     Event,
+    IncidentEvent,
     Outcome,
     Payload,
     RepeatEvent,
@@ -35,11 +36,11 @@ class Incident:
     id: str
     zone: str
     serial: int
-    since: Stamp
-    fire: ZoneEvent
+    since: Stamp  # from when it has been waiting for an acknowledgement
+    first: ZoneEvent  # the fire or the urgent warning that opened it
     later: list[Event] = field(default_factory=list)
     deliveries: list[dict[str, Any]] = field(default_factory=list)  # those that are over
-    told: list[str] = field(default_factory=list)  # the channels that have been sent the fire
+    told: list[str] = field(default_factory=list)  # the channels that have been sent the alarm
     reminded_s: float = 0.0  # its age at the last repeat
     shutdowns: dict[str, str] = field(default_factory=dict)  # by channel
     acknowledged: dict[str, str | None] | None = None
@@ -48,19 +49,25 @@ class Incident:
 
     @property
     def events(self) -> list[Event]:
-        return [self.fire, *self.later]
+        return [self.first, *self.later]
+
+    @property
+    def alarm(self) -> ZoneEvent:
+        """Its latest news: the fire, if it has become one."""
+        later = (event for event in reversed(self.later) if isinstance(event, ZoneEvent) and event.incident == self.id)
+        return next(later, self.first)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        fire, *later = map(parse_event, record["events"])
-        if not isinstance(fire, ZoneEvent):
+        first, *later = map(parse_event, record["events"])
+        if not isinstance(first, ZoneEvent):
             raise ValueError("it does not begin with an alarm")
         return cls(
             id=record["id"],
             zone=record["zone"],
             serial=record["serial"],
             since=parse_stamp(record["since"]),
-            fire=fire,
+            first=first,
             later=later,
             deliveries=record["deliveries"],
             told=record["told"],
@@ -91,9 +98,10 @@ class Incident:
         return {
             "id": self.id,
             "zone": self.zone,
-            "opened": self.fire.time,
-            "reason": self.fire.reason,
-            "belief": self.fire.belief,
+            "state": self.alarm.state,
+            "opened": self.first.time,
+            "reason": self.alarm.reason,
+            "belief": self.alarm.belief,
             "acknowledged": self.acknowledged,
             "closed": self.closed,
             "outcome": self.outcome,
@@ -117,6 +125,7 @@ class IncidentLog:
                 # A gateway without a clock chip may wake up in the past.
                 incident.since = stamp(ago=max(age(incident.since), incident.reminded_s))
                 self.open[incident.zone] = incident
+        self._store.load("actions", lambda _, record: parse_event(record))
         self._actions = self._store.get("agent", "actions") or 0
 
     def get(self, incident_id: str | None) -> Incident | None:
@@ -141,7 +150,7 @@ class IncidentLog:
         return [event for number in numbers if (event := self._store.get("actions", str(number)))]
 
     def note(self, event: Event) -> bool:
-        """Log the event. True if it opens an incident. Noting it again changes nothing."""
+        """Log the event. True if it opens an incident or tells one afresh. Noting it again changes nothing."""
         if isinstance(event, ActionEvent) and [event.id] != [last["id"] for last in self.actions(1)]:
             self._store.put("actions", str(self._actions + 1), event.payload())
             self._actions += 1
@@ -152,9 +161,9 @@ class IncidentLog:
         if isinstance(event, ZoneEvent) and event.incident and event.incident not in self._summaries:
             self._begin(event, event.incident)
         incident = self.get(incident_of(event)) or self.open.get(zone_of(event) or "")
-        if incident and incident.fire.id != event.id:
+        if incident and incident.first.id != event.id:
             self._add(incident, event)
-        return incident is not None and incident.fire.id == event.id
+        return incident is not None and incident.alarm.id == event.id
 
     def note_delivery(self, channel: str, event: Event, state: str, attempts: int, error: str | None) -> None:
         incident = self.get(incident_of(event))
@@ -168,18 +177,23 @@ class IncidentLog:
         """Close an incident that the engine no longer has."""
         self._close(incident, {"by": None, "time": iso_time(time.time()), "note": why})
 
-    def _begin(self, fire: ZoneEvent, incident_id: str) -> None:
-        if previous := self.open.get(fire.zone):
+    def _begin(self, alarm: ZoneEvent, incident_id: str) -> None:
+        if previous := self.open.get(alarm.zone):
             self.abandon(previous, "a new incident took its place")
-        incident = Incident(incident_id, fire.zone, next(self._serials), stamp(), fire)
+        incident = Incident(incident_id, alarm.zone, next(self._serials), stamp(), alarm)
         self.save(incident)
         self.open[incident.zone] = incident
 
     def _add(self, incident: Incident, event: Event) -> None:
         if all(logged.id != event.id for logged in incident.later):
+            if isinstance(event, ZoneEvent) and event.incident:
+                # More news of an alarm that nobody has answered must not put off its escalation.
+                if incident.acknowledged or event.state != incident.alarm.state:
+                    incident.since, incident.reminded_s = stamp(), 0.0
+                incident.acknowledged = None
             incident.later.append(event)
         if len(incident.events) > FIRST_EVENTS + LAST_EVENTS:
-            dropped = incident.later.pop(FIRST_EVENTS - 1).id
+            dropped = incident.later.pop(FIRST_EVENTS - (incident.later[FIRST_EVENTS - 1] is not incident.alarm)).id
             incident.deliveries = [entry for entry in incident.deliveries if entry["event"] != dropped]
         match event:
             case ActionEvent(type="ack"):
@@ -189,6 +203,8 @@ class IncidentLog:
             case ActionEvent(type="reset"):
                 incident.outcome = event.outcome
                 self._close(incident, {"by": event.by, "time": event.time, "note": event.note})
+            case IncidentEvent(type="closed"):
+                self._close(incident, {"by": None, "time": event.time, "note": "it was acknowledged, and has cleared"})
         self.save(incident)
 
     def _close(self, incident: Incident, closed: dict[str, str | None]) -> None:

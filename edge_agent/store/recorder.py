@@ -11,7 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from edge_agent.engine.live import LiveSite
-from edge_agent.events import ActionEvent, Event, ReportFault, ZoneEvent
+from edge_agent.events import ActionEvent, Event, Outcome, ReportFault, ZoneEvent
 from edge_agent.ingest.recording import RecordingWriter
 from edge_agent.readings import Cached, FrameScore, Reading
 from edge_agent.store import incident_files as files
@@ -35,7 +35,11 @@ class _Capture:
     def __init__(self, live: LiveSite, incident: Incident) -> None:
         sensors = [sensor for sensor in live.site.sensor if sensor.zone == incident.zone]
         self.site = live.site.model_copy(update={"sensor": sensors})
-        self.incident, self.fire = incident, incident.fire
+        self.incident, self.alarm, self.sensitivity = (
+            incident,
+            incident.alarm,
+            live.engine.zone_status(incident.zone).sensitivity,
+        )
         self.folder = files.incident_folder(self.site.state_folder, incident.id)
         self.statuses = {sensor.id: live.engine.sensor_status(sensor.id) for sensor in sensors}
         self.alarm_at = live.now()
@@ -64,6 +68,10 @@ class _Capture:
         self._writer.mark(end)
         self._writer.flush()
 
+    @property
+    def has_begun(self) -> bool:
+        return self._writer is not None
+
     def close(self) -> None:
         if self._writer:
             with contextlib.suppress(OSError):  # a write has already failed for the same reason
@@ -71,14 +79,14 @@ class _Capture:
 
     def _begin(self, readings: list[Reading], start: float) -> RecordingWriter:
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.write_site(self.folder, self.site, self.statuses)
+        files.write_site(self.folder, self.site, self.statuses, self.sensitivity)
         rising = [
             (sensor, status.baseline or 0.0)
             for sensor in self.site.sensor
             if ((status := self.statuses[sensor.id]).p_fire or 0) > 0.5 and status.baseline != sensor.level
         ]
         before = [row for row in readings if row[0] <= self.alarm_at]
-        about = {"incident": self.incident.id, "serial": self.incident.serial, "event": self.fire.payload()}
+        about = {"incident": self.incident.id, "serial": self.incident.serial, "event": self.alarm.payload()}
         about |= {"alarm_s": self.alarm_at - start, "onset_s": files.onset(before, rising, start) - start}
         files.write_about(self.folder, about)
         writer = RecordingWriter(self.folder / files.READINGS, self.site, self.epoch)
@@ -90,6 +98,13 @@ class _Capture:
             if sensor.id not in heard and value is not None and not sensor.is_camera:
                 writer.write([(start, sensor.id, value)])
         return writer
+
+
+def _label(incident: Incident | None) -> Outcome | None:
+    """A real urgent warning may have been a leak, so it is no example of a fire."""
+    if incident is None or (incident.outcome == "real" and incident.alarm.state != "fire"):
+        return None
+    return incident.outcome
 
 
 class Recorder:
@@ -129,8 +144,9 @@ class Recorder:
     def on_events(self, events: Sequence[Event]) -> None:
         for event in events:
             incident = self._incidents.open.get(event.zone) if isinstance(event, ZoneEvent) else None
-            if incident and incident.fire.id == event.id and self._recording:
-                self._begin(incident)
+            if incident and isinstance(event, ZoneEvent) and event.incident == incident.id:
+                if self._recording and (event.id == incident.first.id or event.state == "fire"):
+                    self._begin(incident)
             elif isinstance(event, ActionEvent) and event.type == "reset" and event.incident:
                 # What follows a reset is not what the outcome speaks of.
                 if capture := self._captures.get(event.incident):
@@ -155,7 +171,10 @@ class Recorder:
         self._worker.close()
 
     def _begin(self, incident: Incident) -> None:
-        if incident.id in self._captures or self.folder_of(incident.id):
+        if capture := self._captures.get(incident.id):  # an urgent warning has become a fire
+            capture.until = self._live.now() + self._live.site.storage.after
+            return
+        if self.folder_of(incident.id) and incident.alarm is incident.first:
             return
         if len(self._captures) >= MOST_AT_ONCE:
             log.warning("incident %s is not recorded: %d others are being recorded", incident.id, MOST_AT_ONCE)
@@ -180,7 +199,7 @@ class Recorder:
             incident = self._incidents.get(incident_id)
             folder = files.incident_folder(self._state_folder, incident_id)
             try:
-                await self._worker.call(files.conclude, folder, incident.outcome if incident else None)
+                await self._worker.call(files.conclude, folder, _label(incident))
             except (OSError, ValueError, KeyError) as error:  # tried again at the next start
                 log.warning("cannot label %s: %s", folder, error)
         with contextlib.suppress(OSError):
@@ -205,6 +224,8 @@ class Recorder:
         limit = capture.site.storage.quota_mb * 1e6
         size = sum(ROW_BYTES + len(row[1]) for row in (*readings, *frames)) + ROW_BYTES
         try:
+            if not capture.has_begun and capture.folder.exists():
+                self._quota.set_aside(capture.folder)
             size += 0 if capture.folder.exists() else SETUP_BYTES * (len(capture.statuses) + 2)
             if not self._quota.reserve(capture.folder, size, limit, busy):
                 return "it does not fit in [storage] quota_mb"

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
+from edge_agent.config.zone import Zone
 from edge_agent.engine.health.analog import AnalogMonitor
-from edge_agent.engine.health.monitor import Group
+from edge_agent.engine.health.ordinary import ZoneActivity
 from edge_agent.evaluation.cases import Case
 from edge_agent.fusion.evidence import Floats
 from edge_agent.inference.features import RUNNING_VALUES, features_of
@@ -54,7 +55,9 @@ def label_rows(
 def examples_from(case: Case) -> list[Examples]:
     """One entry per kind of analogue sensor, with the features that the daemon would compute."""
     analog = [sensor for sensor in case.site.sensor if not (sensor.binary or sensor.is_camera)]
-    monitors = {sensor.id: AnalogMonitor(sensor, case.site.fusion, Group(len(analog)), 0.0) for sensor in analog}
+    monitors = {
+        sensor.id: AnalogMonitor(sensor, case.site.fusion, ZoneActivity(Zone(id=sensor.zone)), 0.0) for sensor in analog
+    }
     times: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
     running: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
     for batch in case.batches:

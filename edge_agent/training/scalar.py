@@ -26,27 +26,31 @@ from edge_agent.training.labels import FIRE, QUIET, Examples, examples_from
 # Rows taken from each band of level in each recording. Without bands, hours of clean air and of roaring fire
 # would drown the few readings in between, which are those that decide how early an alarm is.
 ROWS_PER_BAND = 30
+LONG_ROWS, MOST_SHARES = 3000, 8  # a recording gives that many more for each so many rows of its own
 BANDS = (0.05, 0.12, 0.25, 0.5, 1.0)
 SIMULATED_ROOMS = 12  # of each course
 FOLDS = 5
 # A lone tree is jumpy, so it is held to this: a higher level never lowers the probability of fire.
 _RISES_WITH_LEVEL = [int(name in ("level", "smoothed")) for name in FEATURES]
-TEST_VECTORS = ([0, 0, 0, 0, 0, 0.01], [0.3, 0.25, 0.05, 0.15, 0.22, 0.01], [1.5, 1.5, 0, 0, 0, 0])
+TEST_VECTORS = ([0, 0, 0, 0, 0, 0.01, 0, 0], [0.3, 0.25, 0.05, 0.15, 0.22, 0.01, 0.1, 0], [1.5, 1.5, 0, 0, 0, 0, 0, 1])
 
 
 class Recipe(NamedTuple):
     description: str
     make: Callable[[int], Any]
+    fire_weight: float = 1.0  # of a row of fire, against a quiet one
 
 
 RECIPES: dict[Kind, Recipe] = {
     "smoke": Recipe(
         "random forest",
         lambda seed: RandomForestClassifier(16, max_depth=5, min_samples_leaf=40, max_features=3, random_state=seed),
+        fire_weight=1.5,
     ),
     "gas": Recipe(
         "linear support vector machine with Platt scaling",
         lambda seed: CalibratedClassifierCV(LinearSVC(C=10, random_state=seed), ensemble=False),
+        fire_weight=3.0,  # gas is often the first sign, and alone it can only warn
     ),
     "flame": Recipe(
         "decision tree",
@@ -90,15 +94,17 @@ def sample(examples: Sequence[Examples], kind: Kind, seed: int = 0) -> TrainingR
     parts = []
     for number, example in enumerate(example for example in examples if example.kind == kind):
         bands = np.digitize(example.features[:, 0], BANDS)
+        wanted = ROWS_PER_BAND * min(1 + len(bands) // LONG_ROWS, MOST_SHARES)
         for label in (QUIET, FIRE):
             for band in range(len(BANDS) + 1):
-                rows = rng.permutation(np.flatnonzero((example.labels == label) & (bands == band)))[:ROWS_PER_BAND]
+                rows = rng.permutation(np.flatnonzero((example.labels == label) & (bands == band)))[:wanted]
                 parts.append(TrainingRows(example.features[rows], example.labels[rows], np.full(len(rows), number)))
     return TrainingRows.joined(parts)
 
 
 def fit(kind: Kind, rows: TrainingRows, seed: int = 0) -> Any:
-    return RECIPES[kind].make(seed).fit(rows.features, rows.labels)
+    weights = np.where(rows.labels == FIRE, RECIPES[kind].fire_weight, 1.0)
+    return RECIPES[kind].make(seed).fit(rows.features, rows.labels, sample_weight=weights)
 
 
 def left_out_accuracy(kind: Kind, rows: TrainingRows, seed: int = 0) -> float:

@@ -15,7 +15,8 @@ from edge_agent.training.labels import Examples
 from edge_agent.training.learners import Progress, examples_of
 
 # The sets whose licences let us ship what is fitted on them. Any other recording is only measured on.
-TRAINING_SETS = ("nist-", "nazir-", "sb112-")
+TRAINING_SETS = ("nist-", "nazir-", "sb112-", "room-1", "maize-mill")
+SCALAR_VERSION = 2
 
 
 def _training_examples(cases: Sequence[Case], progress: Progress) -> list[Examples]:
@@ -31,7 +32,7 @@ def rebuild(data: Path, out: Path, kinds: Collection[Kind], progress: Progress) 
     if scalars := [kind for kind in SCALAR_KINDS if kind in kinds]:
         examples = _training_examples(load_cases([data / "recordings"]), progress)
         for kind in scalars:
-            model = scalar.train(kind, examples, out)
+            model = scalar.train(kind, examples, out, SCALAR_VERSION)
             progress(f"fitted {kind}: balanced accuracy {model.manifest.performance} on rows of left-out recordings")
     if cameras := [kind for kind in CAMERA_KINDS if kind in kinds]:
         try:

@@ -5,7 +5,7 @@ from support.rooms import Room, analog, binary, camera, ramp
 
 from edge_agent.readings import Alive, Flag, FrameScore, Invalid, Supply
 
-HOUR = 3600
+HOUR, DAY = 3600, 86400
 
 
 def spikes(t):
@@ -25,11 +25,10 @@ def noise():
         ("stuck", 0.0, HOUR),
         ("spikes", spikes, HOUR),
         ("noise", noise, HOUR),
-        ("drift", ramp(1.5, 8 * HOUR), 8 * HOUR),
         ("silent", None, HOUR),
         ("invalid", Invalid("not a number"), HOUR),
     ],
-    ids=["stuck high", "stuck low", "spikes", "noise", "drift", "silent", "invalid"],
+    ids=["stuck high", "stuck low", "spikes", "noise", "silent", "invalid"],
 )
 def test_a_fault_is_named_is_no_fire_and_ends(sensor, fault, course, seconds):
     room = Room(sensor, "gas-2").run(HOUR / 4)
@@ -37,8 +36,43 @@ def test_a_fault_is_named_is_no_fire_and_ends(sensor, fault, course, seconds):
     assert (room.status(sensor).reason, room.faults("gas-2")) == (fault, [])
     assert room.status(sensor).weight <= 0.5
     assert room.states.count("warning") <= 4
-    assert "fire" not in room.states
+    assert "fire" not in room.states and room.steps.count("urgent") <= 1
+    if room.step == "urgent":
+        room.act("ack")
     assert (room.run(2 * HOUR, step=10).status(sensor).health, room.state) == ("ok", "normal")
+
+
+@pytest.mark.parametrize("sensor", ["smoke", "gas", "flame"])
+def test_a_creep_over_weeks_is_named_drift_before_its_level_and_then_calls_once(sensor):
+    room = Room(analog(sensor, period=600)).run(10 * DAY, {sensor: ramp(0.9, 10 * DAY)}, step=600)
+    assert (room.faults(), "urgent" in room.steps) == (["drift"], False)
+    room.run(4 * DAY, {sensor: ramp(1.3, 4 * DAY, start=0.9)}, step=600)
+    assert (room.step, room.steps.count("urgent")) == ("urgent", 1)
+    assert (room.act("ack").run(DAY, step=600).status(sensor).health, room.state) == ("ok", "normal")
+
+
+@pytest.mark.parametrize(("sensor", "hours"), [("smoke", 10), ("smoke", 40), ("heat", 12), ("heat", 240)])
+def test_a_slow_fire_is_a_fire_and_not_drift(sensor, hours):
+    room = Room(analog(sensor, period=120)).run(1.1 * hours * HOUR, {sensor: ramp(2, 2 * hours * HOUR)}, step=120)
+    assert (room.state, room.faults()) == ("fire", [])
+
+
+def test_two_days_of_smog_are_no_fault_and_call_nobody():
+    room = Room(analog("smoke", period=120)).run(2 * DAY, {"smoke": ramp(0.7, 6 * HOUR)}, step=120)
+    assert (room.faults(), "urgent" in room.steps) == ([], False)
+
+
+@pytest.mark.parametrize(("unit", "rest", "error"), [("degC", 21, 85.0), ("degF", 70, 185.0), ("degC", 21, 1023.75)])
+def test_a_chips_error_value_is_a_fault_unless_the_readings_climbed_to_it(unit, rest, error):
+    def probes():
+        keys = {"unit": unit, "baseline": rest, "alarm_at": None}
+        return Room(analog("heat", **keys), analog("heat-2", **keys)).run(60, {"heat": rest, "heat-2": rest})
+
+    both = ["heat", "heat-2"]
+    room = probes().run(600, dict.fromkeys(both, error), exact=both)
+    assert (room.faults(), room.states) == (["invalid"] * 2, ["blind"])
+    room = probes().run(900, {"heat": ramp(error, 300, start=rest), "heat-2": rest}, exact=["heat"])
+    assert (room.faults(), room.state, room.status("heat").value) == ([], "fire", error)
 
 
 def test_a_sensor_that_always_says_the_same_is_not_stuck():
@@ -52,7 +86,7 @@ def test_a_faulty_sensor_never_confirms_a_fire():
 
 def test_the_others_still_find_a_fire_beside_a_faulty_sensor():
     room = Room().run(600).run(900, {"heat": noise()})
-    assert room.run(200, {"heat": noise(), "smoke": ramp(0.8, 100), "gas": ramp(0.8, 100)}).state == "fire"
+    assert room.run(240, {"heat": noise(), "smoke": ramp(0.8, 100), "gas": ramp(0.8, 100)}).state == "fire"
 
 
 def test_saturation_after_a_rise_stays_evidence():
@@ -62,15 +96,14 @@ def test_saturation_after_a_rise_stays_evidence():
 
 def test_a_step_taken_for_a_fault_is_a_fire_once_another_sensor_follows():
     room = Room().run(600).run(120, {"smoke": 3}, exact=["smoke"])
-    assert (room.state, room.faults()) == ("warning", ["stuck"])
-    room.run(5, {"smoke": 3, "heat": 3}, exact=["smoke", "heat"])
-    assert (room.state, room.status("smoke").health) == ("fire", "ok")
+    assert (room.step, room.faults()) == ("urgent", ["stuck"])
+    assert room.run(10, {"smoke": 3, "heat": 3}, exact=["smoke", "heat"]).state == "fire"
 
 
-def test_a_lone_jump_beyond_the_range_warns_and_a_shared_one_is_a_fire():
+def test_a_lone_jump_beyond_the_range_calls_a_person_and_a_shared_one_is_a_fire():
     room = Room(analog("smoke", range=[-1, 2]), analog("heat", range=[-1, 2])).run(600).run(200, {"smoke": 99})
-    assert (room.states, room.status("smoke").reason) == (["warning"], "out_of_range")
-    assert room.run(5, {"smoke": 99, "heat": 99}).state == "fire"
+    assert (room.steps, room.status("smoke").reason) == (["warning", "urgent"], "out_of_range")
+    assert room.run(10, {"smoke": 99, "heat": 99}).state == "fire"
 
 
 def test_a_value_beyond_the_range_on_the_safe_side_is_ignorance():
@@ -82,11 +115,13 @@ def test_a_value_beyond_the_range_on_the_safe_side_is_ignorance():
 
 @pytest.mark.parametrize(
     ("fault", "seconds"),
-    [(spikes, HOUR), (noise(), HOUR), (ramp(0.7, 4 * HOUR), 4 * HOUR)],
+    [(spikes, HOUR), (noise(), HOUR), (ramp(0.7, DAY), 4 * DAY)],
     ids=["spikes", "noise", "drift"],
 )
 def test_a_real_fire_is_still_found_by_a_sensor_with_a_fault(fault, seconds):
-    room = Room("smoke", "flame").run(600).run(seconds, {"smoke": fault})
+    room = (
+        Room(analog("smoke", max_silence=600)).run(600).run(seconds, {"smoke": fault}, step=5 if seconds < DAY else 300)
+    )
     assert room.status("smoke").health == "faulty"
     assert room.run(300, {"smoke": ramp(3, 100, start=0.7)}).state == "fire"
 
@@ -103,7 +138,7 @@ def test_one_bad_payload_is_no_fault_and_a_flood_does_not_stop_the_next_alarm():
     room = Room("smoke").run(60).say("smoke", Invalid("garbled")).run(60)
     assert room.events == []
     assert room.say("smoke", *[Invalid("garbled")] * 10_000).faults() == ["invalid"]
-    assert room.say("smoke", 2.0, 2.1).state == "fire"
+    assert room.say("smoke", 2.0, 2.1).step == "urgent"
     assert room.engine.counts["smoke", "invalid"] == 10_001
 
 
@@ -165,12 +200,12 @@ def test_a_very_slow_rise_that_two_sensors_share_is_a_fire_and_not_drift():
 
 def test_two_sensors_pinned_minutes_apart_are_a_fire():
     room = Room().run(600).run(600, {"smoke": 3}, exact=["smoke"])
-    assert room.run(5, {"smoke": 3, "heat": 3}, exact=["smoke", "heat"]).state == "fire"
+    assert room.run(10, {"smoke": 3, "heat": 3}, exact=["smoke", "heat"]).state == "fire"
 
 
 def test_saturation_after_a_rise_stays_evidence_at_a_slow_report_rate():
     room = Room(analog("smoke", period=300, range=[-1, 2]), analog("gas", period=300)).run(3010, step=301)
-    for level in (0.3, 0.7, 5, 5):
+    for level in (0.3, 0.7, 5, 5, 5):
         room.run(301, {"smoke": level}, step=301)
     assert (room.state, room.faults()) == ("fire", [])
 
@@ -198,8 +233,6 @@ def test_a_faulty_sensor_warns_at_once_again_after_an_hour():
 
 
 def test_a_held_analogue_value_ages_like_a_repeated_one():
-    room = (
-        Room(analog("smoke", period="on_change"), "gas").say("smoke", 0.0).run(60).say("smoke", 0.3).say("smoke", 0.4)
-    )
+    room = Room(analog("smoke", period="on_change")).run(600, {"smoke": ramp(0.5, 600)}, step=60)
     assert room.run(6 * HOUR, {"smoke": None}, step=20).states == ["warning", "normal"]
-    assert room.engine.counts["smoke", "scored"] == 15
+    assert room.engine.counts["smoke", "scored"] == 10

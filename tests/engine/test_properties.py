@@ -1,19 +1,20 @@
 """What holds for any readings."""
 
 import json
+import math
 import random
 from dataclasses import asdict
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.rooms import Room, analog, binary, camera, ramp, scalar_models
+from support.rooms import Room, analog, binary, camera, puff, ramp, scalar_models, step_of
 
 from edge_agent.config.site import parse_site
 from edge_agent.engine import Engine
 from edge_agent.engine.alarms.actions import Action
 from edge_agent.errors import RefusedError
-from edge_agent.readings import Alive, Cached, Flag, FrameScore, Invalid, Supply
+from edge_agent.readings import SCALAR_KINDS, Alive, Cached, Flag, FrameScore, Invalid, Supply
 
 SENSORS = [
     analog("smoke", range=[-1, 4]),
@@ -102,18 +103,74 @@ def test_only_a_reset_ends_a_fire_and_every_event_is_valid_json(seed):
     assert len({event.id for event in events}) == len(events)
 
 
-@settings(max_examples=25)
-@given(
-    st.floats(0.5, 3), st.floats(20, 300), st.lists(st.sampled_from(["smoke", "gas", "heat"]), min_size=1, max_size=25)
-)
-def test_more_quiet_sensors_of_a_kind_never_hide_a_fire(peak, seconds, more):
-    def fire_time(*sensors):
-        room, course = Room(*sensors), ramp(peak, seconds)
-        exact = [sensor.id for sensor in room.site.sensor]
-        return room.run(60, exact=exact).run(400, {"smoke": course, "gas": course}, exact=exact).first("fire").t
+def some_course(rng):
+    size, seconds = rng.choice([0, 0.3, 0.6, 0.9, 1.3, 3]), rng.choice([5, 40, 200, 600])
+    return rng.choice([ramp(size, seconds), puff(size, seconds), lambda t: size * (t > seconds)])
 
-    few = ["smoke", "gas", "heat"]
-    assert fire_time(*few, *(f"{kind}-{n}" for n, kind in enumerate(more))) <= fire_time(*few)
+
+def first_times(room):
+    """When the zone first reached each step or a higher one, and a shutdown."""
+    order = ["warning", "urgent", "fire"]
+    reached = [(event.t, order.index(step_of(event))) for event in room.of("zone") if step_of(event) in order]
+    times = [min((t for t, step in reached if step >= least), default=math.inf) for least in range(3)]
+    return [*times, min((event.t for event in room.of("shutdown_warranted")), default=math.inf)]
+
+
+@settings(max_examples=120)
+@given(seeds)
+def test_adding_a_quiet_dead_or_shelved_sensor_never_delays_any_step(seed):
+    rng = random.Random(seed)
+    courses = {f"{rng.choice(SCALAR_KINDS)}-{n}": some_course(rng) for n in range(rng.randint(1, 3))}
+    added = {
+        f"{rng.choice(SCALAR_KINDS)}-more{n}": rng.choice(["quiet", "dead", "shelved"])
+        for n in range(rng.randint(1, 20))
+    }
+    keys = {"zone": [{"id": "room", "sensitivity": rng.choice(["low", "normal", "high"])}]}
+
+    def run(added):
+        room = Room(*courses, *added, **keys)
+        for name in [name for name, what in added.items() if what == "shelved"]:
+            room.act("shelve", sensor=name)
+        others = {name: {"quiet": 0.0, "dead": None, "shelved": some_course(rng)}[what] for name, what in added.items()}
+        # The same noise with and without the others.
+        noisy = {name: lambda t, c=course: c(t) + 0.003 * math.sin(t * t) for name, course in courses.items()}
+        return first_times(room.run(60, exact=[*courses, *added]).run(700, noisy | others, exact=[*courses, *added]))
+
+    assert all(more <= few for more, few in zip(run(added), run({}), strict=True))
+
+
+@settings(max_examples=120)
+@given(seeds)
+def test_no_single_reading_from_each_of_any_sensors_at_rest_gives_a_fire_or_a_shutdown(seed):
+    rng = random.Random(seed)
+    period = rng.choice([1, 5, 20, 60, 600])
+    names = [f"{rng.choice(SCALAR_KINDS)}-{n}" for n in range(rng.randint(1, 8))]
+    sensitivity = rng.choice(["low", "normal", "high"])
+    room = Room(*(analog(name, period=period) for name in names), zone=[{"id": "room", "sensitivity": sensitivity}])
+    glitches = {
+        name: (rng.randint(1, 3) * period, rng.choice([0.4, 0.9, 1, 2, 1e6]) * rng.uniform(1, 1.1)) for name in names
+    }
+    room.run(20 * period, step=period)
+    room.run(40 * period, {name: lambda t, g=g: g[1] * (t == g[0]) for name, g in glitches.items()}, step=period)
+    assert ("fire" in room.states, room.of("shutdown_warranted")) == (False, [])
+
+
+@settings(max_examples=30)
+@given(seeds)
+def test_nothing_that_a_zone_learns_delays_an_alarm_past_the_sensors_own_level(seed):
+    rng, kinds = random.Random(seed), ["smoke", "gas", "heat"]
+    room = Room(*(analog(kind, period=20) for kind in kinds), zone=[{"id": "room", "sensitivity": "low"}])
+    habits = {kind: (rng.uniform(0.2, 0.8), rng.uniform(60, 400), rng.choice([20, 200])) for kind in kinds}
+    for _ in range(8):
+        for kind in kinds:
+            room.run(900, {kind: puff(*habits[kind])}, step=20)
+    assert room.step in ("normal", "warning") and min(room.engine.factors(k)["environment"] for k in kinds) < 0.5
+
+    room.run(1200, step=20).events.clear()
+    seconds, burning = rng.uniform(100, 4000), rng.sample(kinds, 2)
+    start, fire = room.now, ramp(2, 2 * seconds)
+    _, urgent, fire, _ = first_times(room.run(seconds + 60, dict.fromkeys(burning, fire), exact=burning, step=20))
+    assert urgent <= fire <= start + seconds + 20
 
 
 @settings(max_examples=20)

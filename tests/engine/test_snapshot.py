@@ -52,7 +52,7 @@ def test_a_shelf_runs_down_while_the_agent_is_stopped():
     assert [event.type for event in restarted(room, downtime=200).events] == ["unshelve"]
 
 
-@pytest.mark.parametrize("state", [{"format": 2, "zones": {}}, {"format": 1}, {"format": 1, "zones": {"room": {}}}])
+@pytest.mark.parametrize("state", [{"format": 99, "zones": {}}, {"format": 1}, {"format": 1, "zones": {"room": {}}}])
 def test_an_unreadable_state_is_refused(state):
     with pytest.raises(InputError, match="saved state"):
         Room().engine.restore(state)
@@ -61,7 +61,7 @@ def test_an_unreadable_state_is_refused(state):
 def keys_of(saved, path=()):
     for key, value in saved.items() if isinstance(saved, dict) else ():
         yield saved, key, (*path, key)
-        if key not in ("faults", "flags", "warned_kinds"):
+        if key not in ("called", "warned_kinds"):
             for part in value if isinstance(value, list) else [value]:
                 yield from keys_of(part, (*path, key))
 
@@ -72,8 +72,8 @@ def test_any_key_that_is_renamed_is_damage():
     places = [place for place in keys_of(state["zones"]["room"]) if place[2][:-1] != ("sensors",)]
     assert ("alarm", "incident") in [path for _, _, path in places]
     for owner, key, path in places:
-        if path[-2:] in (("event", "time"), ("event", "site")):
-            continue  # empty until the event is published
+        if path[-2:] in (("event", "time"), ("event", "site"), ("event", "urgent")):
+            continue  # empty until the event is published, or derived
         owner["renamed"] = owner.pop(key)
         with pytest.raises(InputError, match="zone 'room' is damaged"):
             Room("smoke", "heat", binary("gas")).engine.restore(state)
@@ -88,10 +88,10 @@ def test_a_latch_without_its_incident_is_damage():
 
 
 def test_a_swapped_model_scores_the_next_reading():
-    room = Room("smoke", "gas").run(60).run(600, {"smoke": 0.35})
+    room = Room("smoke", "gas").run(60).run(600, {"smoke": ramp(0.45, 600)})
     assert room.status("smoke").p_fire > 0.8
     room.engine.swap_models(scalar_models() | {"smoke": scalar_models()["flame"]})
-    assert room.run(60, {"smoke": 0.35}).status("smoke").p_fire < 0.3
+    assert room.run(60, {"smoke": 0.45}).status("smoke").p_fire < 0.3
 
 
 def test_a_flag_does_not_outlive_the_key_that_raised_it():

@@ -1,5 +1,5 @@
 import pytest
-from support.rooms import Room, analog, binary, camera, ramp
+from support.rooms import Room, analog, binary, camera, puff, ramp
 
 from edge_agent.readings import Cached, Flag, FrameScore
 
@@ -30,18 +30,17 @@ def test_one_reading_past_the_level_warns_at_once_and_the_warning_ends_by_itself
 )
 def test_two_sensors_past_their_levels_are_a_fire_unless_both_are_gas(one, other, state):
     room = Room("smoke", "smoke-2", "gas", "gas-2", "flame", "heat").run(60)
-    assert room.say(one, 1.1).say(other, 1.1).state == state
+    assert room.say(one, 0.6, 1.1).say(other, 0.6, 1.1).state == state
 
 
-def test_gas_alone_stops_at_a_warning_that_says_why():
+def test_gas_alone_stops_at_an_urgent_warning_that_says_why():
     room = Room("gas").run(60).run(1800, {"gas": ramp(3, 100)})
-    assert room.states == ["warning"]
-    assert "leak" in room.first("warning").reason
+    assert room.step == "urgent" and "leak" in room.first("urgent").reason
 
 
-def test_rgb_cameras_alone_stop_at_a_warning():
+def test_rgb_cameras_alone_stop_at_an_urgent_warning():
     room = Room(camera("rgb"), camera("rgb-2"), "smoke").run(600, {"rgb": FLAMES, "rgb-2": FLAMES})
-    assert room.states == ["warning"]
+    assert room.step == "urgent"
 
 
 def test_one_frame_of_flames_does_not_warn():
@@ -50,19 +49,19 @@ def test_one_frame_of_flames_does_not_warn():
 
 
 def test_a_camera_confirms_rising_smoke():
-    room = Room(camera("rgb"), "smoke").run(60, {"rgb": NO_FLAMES}).run(90, {"rgb": FLAMES, "smoke": ramp(0.6, 60)})
+    room = Room(camera("rgb"), "smoke").run(60, {"rgb": NO_FLAMES}).run(90, {"rgb": FLAMES, "smoke": ramp(0.9, 60)})
     assert room.first("fire").reason == "smoke and rgb agree"
 
 
 def test_a_radiometric_camera_is_past_its_level_by_temperature_whatever_its_model_says():
     room = Room(camera("ir", alarm_at=100), "smoke").run(60, {"ir": FrameScore(0.0, peak=99)})
     assert room.states == []
-    assert room.run(200, {"ir": FrameScore(0.0, peak=101)}).states == ["warning", "fire"]
+    assert room.run(200, {"ir": FrameScore(0.0, peak=101)}).steps == ["urgent", "fire"]
 
 
 def test_smoke_that_stays_past_its_level_is_a_fire_and_a_puff_is_not():
-    room = Room().run(60).run(80, {"smoke": 1.5}).run(300)
-    assert room.states == ["warning", "normal"]
+    room = Room().run(60).run(80, {"smoke": 1.5}).run(300).act("ack")
+    assert room.steps == ["warning", "urgent", "normal"]
     assert room.run(180, {"smoke": 1.5}).state == "fire"
 
 
@@ -72,10 +71,47 @@ def test_a_flickering_flame_is_a_fire_and_not_a_fault(pattern):
     assert (room.state, room.faults()) == ("fire", [])
 
 
-def test_a_zones_only_sensor_needs_two_readings():
-    room = Room("smoke").run(60)
-    assert room.say("smoke", 1.2).state == "warning"
-    assert room.say("smoke", 1.3).state == "fire"
+@pytest.mark.parametrize(("level", "seconds"), [(1.02, 150), (2, 60), (4, 10), (20, 1)])
+@pytest.mark.parametrize("others", [(), ("smoke", "gas")])
+def test_further_past_its_level_one_sensor_confirms_sooner(level, seconds, others):
+    room = Room(analog("heat", period=1), *others).run(60).run(200, {"heat": level}, step=1)
+    assert room.first("fire").t - room.first("urgent").t == pytest.approx(seconds, abs=1.5)
+
+
+@pytest.mark.parametrize("lasting", [60, 300, 3000])
+def test_an_idling_diesel_calls_nobody(lasting):
+    room = Room().run(600).run(3600, {"smoke": puff(0.55, lasting), "gas": puff(0.55, lasting)})
+    assert set(room.steps) <= {"warning", "normal"}
+
+
+def test_traffic_that_builds_up_and_levels_off_calls_nobody():
+    room = Room().run(600).run(4 * 3600, {"smoke": ramp(0.45, 1500), "gas": ramp(0.45, 1500)}, step=20)
+    assert set(room.steps) <= {"warning", "normal"}
+
+
+def test_a_sensor_that_is_back_in_clean_air_supports_nothing():
+    room = Room().run(600).run(300, {"gas": ramp(1.6, 200)}).run(5).run(100, {"smoke": ramp(1.2, 20)})
+    assert "fire" not in room.states
+
+
+def test_a_second_sensor_that_climbs_confirms_one_past_its_level():
+    room = Room("smoke", "smoke-2").run(600).run(620, {"smoke": ramp(2, 1200), "smoke-2": ramp(1, 1200)})
+    assert room.first("fire").reason == "smoke is past its level, and a second sensor is climbing"
+
+
+def test_smoke_on_camera_is_no_second_witness_to_a_smoke_sensor_and_is_to_heat():
+    plume = FrameScore(0.99, sees="smoke", box=(0.1, 0.2, 0.3, 0.4))
+    room = Room(camera("rgb"), "smoke", "heat").run(60, {"rgb": NO_FLAMES}).run(60, {"rgb": plume, "smoke": 1.2})
+    assert room.step == "urgent"
+    fire = room.run(30, {"rgb": plume, "heat": ramp(0.6, 30)}).first("fire")
+    seen = next(item for item in fire.evidence if item.sensor == "rgb")
+    assert (fire.reason, seen.sees, seen.box) == ("heat and smoke agree", "smoke", plume.box)
+
+
+def test_a_thermal_region_is_judged_by_its_own_level():
+    room = Room(camera("ir")).run(60, {"ir": FrameScore(0.0, peak=170, alarm_at=180, region="motor")})
+    assert room.states == []
+    assert room.run(5, {"ir": FrameScore(0.0, peak=185, alarm_at=180, region="motor")}).step == "urgent"
 
 
 def test_a_spike_and_then_a_gap_is_no_fire():
@@ -91,7 +127,7 @@ def test_steep_heat_warns_well_under_its_level_and_sunshine_does_not():
 def test_a_falling_sensor_alarms_when_it_falls():
     room = Room(analog("smoke", baseline=5, alarm_at=3)).run(60, {"smoke": 5}).run(20, {"smoke": 7})
     assert room.states == []
-    assert room.run(20, {"smoke": 2.5}).state == "fire"
+    assert room.run(150, {"smoke": 2.5}).state == "fire"
 
 
 @pytest.mark.parametrize("kind", ["smoke", "heat"])
@@ -127,8 +163,9 @@ def test_a_fire_outlives_every_sensor():
 
 
 def test_a_standing_warning_does_not_hide_a_second_kind():
-    room = Room().run(600).run(900, {"gas": 2}, exact=["gas"]).run(60, {"gas": 2, "smoke": 0.7}, exact=["gas"])
-    assert room.states == ["warning", "warning"]
+    room = Room().run(600).run(1200, {"gas": 2}, exact=["gas"]).act("ack")
+    room.run(300, {"gas": 2, "smoke": ramp(0.7, 300)}, exact=["gas"])
+    assert room.steps == ["warning", "urgent", "urgent"] and room.of("zone")[-1].reason == "signs of fire from smoke"
 
 
 def test_a_shutdown_is_warranted_once_by_two_kinds_seen_to_rise():
@@ -151,7 +188,7 @@ def test_a_shutdown_is_warranted_once_by_two_kinds_seen_to_rise():
 def test_weaker_evidence_is_a_fire_but_no_shutdown(script):
     room = Room("smoke", "heat", "flame", camera("ir"), camera("rgb"))
     for sensor, value in script:
-        room.say(sensor, value)
+        room.say(sensor, value, *[getattr(value, "value", value)] * 2)
     assert (room.state, room.of("shutdown_warranted")) == ("fire", [])
 
 
@@ -159,14 +196,14 @@ def test_weaker_evidence_is_a_fire_but_no_shutdown(script):
 def test_a_sensor_without_a_baseline_learns_one(keys):
     room = Room(analog("heat", **{"baseline": None, "alarm_at": None} | keys)).run(3600, {"heat": 31})
     assert (room.events, round(room.status("heat").baseline)) == ([], 31)
-    assert room.run(120, {"heat": ramp(60, 100, start=31)}).state == "fire"
+    assert room.run(240, {"heat": ramp(60, 100, start=31)}).state == "fire"
 
 
 @pytest.mark.parametrize(("smoke", "gas"), [(4.5, 40), (20, 300)])
 def test_starting_in_the_middle_of_a_fire_does_not_learn_it(smoke, gas):
     unset = {"baseline": None, "alarm_at": None}
     room = Room(analog("smoke", unit="%/m", **unset), analog("gas", unit="ppm", **unset))
-    assert room.run(60, {"smoke": smoke, "gas": gas}).state == "fire"
+    assert room.run(130, {"smoke": smoke, "gas": gas}).state == "fire"
 
 
 def test_a_very_slow_smouldering_fire_is_not_absorbed_by_the_baseline():
@@ -183,4 +220,5 @@ def test_raw_counts_near_their_alarm_level_are_clean_air(first):
 
 def test_a_stuck_sensors_warning_does_not_hide_a_leak_at_its_neighbour():
     room = Room("gas", "gas-2").run(600).run(3600, {"gas": 1.5}, exact=["gas"])
-    assert room.run(300, {"gas": 1.5, "gas-2": ramp(3, 200)}, exact=["gas"]).states == ["warning", "warning"]
+    room.run(300, {"gas": 1.5, "gas-2": ramp(3, 200)}, exact=["gas"])
+    assert room.steps == ["warning", "urgent", "urgent"] and room.of("zone")[-1].reason.startswith("gas-2 is past")

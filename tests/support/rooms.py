@@ -1,5 +1,6 @@
 """Small sites and readings for tests of the engine. Values are levels: 0 is clean air and 1 the alarm level."""
 
+import math
 import random
 from functools import cache
 
@@ -35,6 +36,15 @@ def scalar_models():
 def ramp(to, over, start=0.0):
     """A course: the level as a function of the seconds since it began."""
     return lambda t: start + (to - start) * min(t / over, 1)
+
+
+def puff(to, lasting, lag=20):
+    """A source that runs for a while in a ventilated room."""
+    return lambda t: to * -math.expm1(-min(t, lasting) / lag) * math.exp(-max(0, t - lasting) / lag)
+
+
+def step_of(zone):
+    return "urgent" if zone.urgent and zone.state == "warning" else zone.state
 
 
 class Room:
@@ -76,11 +86,20 @@ class Room:
     def states(self):
         return [event.state for event in self.of("zone")]
 
+    @property
+    def steps(self):
+        """As `states`, with an urgent warning told apart."""
+        return [step_of(event) for event in self.of("zone")]
+
+    @property
+    def step(self):
+        return step_of(self.engine.zone_status("room"))
+
     def of(self, type_):
         return [event for event in self.events if event.type == type_]
 
     def first(self, state):
-        return next(event for event in self.of("zone") if event.state == state)
+        return next(event for event in self.of("zone") if state in (event.state, step_of(event)))
 
     def faults(self, sensor=None):
         return [e.reason for e in self.of("sensor") if e.health == "faulty" and sensor in (None, e.sensor)]

@@ -11,7 +11,7 @@ import numpy as np
 from edge_agent.config.sensor import Sensor
 from edge_agent.daemon.http.pacing import Pace
 from edge_agent.daemon.http.trends import Series, Trends
-from edge_agent.engine.alarms.rules import SUPPORT
+from edge_agent.engine.alarms.policy import SUPPORT
 from edge_agent.engine.alarms.status import SensorStatus, ZoneStatus
 from edge_agent.engine.live import LiveSite
 from edge_agent.events import State, iso_time

@@ -28,6 +28,8 @@ class Action(Section):
                 raise ValueError(f"{self.action} takes either a zone or a sensor")
         elif self.zone is None or self.sensor is not None:
             raise ValueError(f"{self.action} takes a zone, and no sensor")
+        if self.action == "permit" and "contact" in self.kinds:
+            raise ValueError("no permit inhibits a contact: shelve it instead")
         if self.action == "reset" and self.outcome is None:
             raise ValueError("reset needs an outcome: real, false_alarm or drill")
         return self

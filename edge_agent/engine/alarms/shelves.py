@@ -44,7 +44,7 @@ class Shelves:
         if self.find(sensor.zone, sensor.id, permit=False) or self.find(sensor.zone, None, permit=False):
             return "shelved"
         permit = self.find(sensor.zone, None, permit=True)
-        return "permit" if permit and sensor.kind in permit.kinds else None
+        return "permit" if permit and sensor.kind in permit.kinds and sensor.kind != "contact" else None
 
     def _find_first(self) -> None:
         shelves = (shelf for zone in self._by_zone.values() for shelf in zone.values())

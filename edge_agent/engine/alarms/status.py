@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 
+from edge_agent.config.zone import Sensitivity
 from edge_agent.engine.alarms.shelves import Shelf
 from edge_agent.events import Fault, Health, State, Suppression, Verdict
-from edge_agent.readings import Kind
+from edge_agent.readings import Box, Kind, Sight
 
 
 @dataclass(slots=True)
 class ZoneStatus:
     zone: str
     state: State
+    urgent: bool  # a fire or an urgent warning
+    sensitivity: Sensitivity  # in force now
     reason: str
     since: float
     verdict: Verdict
@@ -39,3 +42,6 @@ class SensorStatus:
     past_level: bool
     suppressed: Suppression | None
     last_heard: float | None  # on the engine's clock
+    sees: Sight | None  # what a camera sees, and where
+    box: Box | None
+    region: str | None

@@ -3,29 +3,31 @@
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
-from edge_agent.engine.alarms import lifecycle
-from edge_agent.engine.alarms.lifecycle import Phase, Trigger
-from edge_agent.engine.alarms.rules import (
-    SUPPORT,
-    FusionResult,
-    SensorState,
-    fire_reason,
-    shutdown_reason,
-    warning_reason,
-)
+from edge_agent.config.site import Site
+from edge_agent.config.zone import Zone
+from edge_agent.engine.alarms import lifecycle, policy
+from edge_agent.engine.alarms.lifecycle import ACKNOWLEDGED, Phase, Trigger
+from edge_agent.engine.alarms.schedule import Calendar, Schedule
+from edge_agent.engine.alarms.tally import SensorState, Tally
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.saved import NEVER, SavedAlarm, times
+from edge_agent.engine.saved import LONG_AGO, NEVER, SavedAlarm, times
 from edge_agent.events import ActionEvent, Event, IncidentChange, IncidentEvent, SensorEvent, State, Verdict, ZoneEvent
+from edge_agent.readings import Kind
 
 MAX_EVIDENCE = 32
-# A warning outlasts its cause by three report periods, within these bounds, so that it does not chatter.
-MIN_HOLD_S, MAX_HOLD_S = 5.0, 60.0
-BELIEF_HYSTERESIS = 0.6
-FORGET_KIND_S = 600.0
+_NOBODY_LEFT = "no sensor is left to tell"
+
+
+class FusionResult(NamedTuple):
+    belief: float = 0.0
+    disbelief: float = 0.0
+    plausibility: float = 1.0
+    conflict: float = 0.0
+    ensemble: float = 0.0
 
 
 @dataclass
@@ -39,12 +41,18 @@ class EventBuffer:
 
 
 class ZoneAlarm:
-    def __init__(self, name: str, sensors: list[Sensor], fusion: Fusion, buffer: EventBuffer, now: float) -> None:
-        self.name, self.fusion, self.buffer = name, fusion, buffer
+    """An incident is open while the state is `fire`, and while a `warning` is urgent."""
+
+    def __init__(
+        self, keys: Zone, sensors: list[Sensor], fusion: Fusion, calendar: Calendar, buffer: EventBuffer, now: float
+    ) -> None:
+        self.name, self.keys, self.fusion, self.buffer = keys.id, keys, fusion, buffer
         self.sensors = {sensor.id: SensorState(sensor) for sensor in sensors}
-        self.hold = min(max(3 * max(sensor.report_seconds or 0 for sensor in sensors), MIN_HOLD_S), MAX_HOLD_S)
-        self.alarmed: dict[SensorState, None] = {}  # those that support a fire or are past their level
-        self.watching = len(sensors)
+        self.tally, self.watching = Tally(), len(sensors)
+        self.schedule, self.sensitivity = Schedule(keys, calendar), keys.sensitivity
+        self.one_is_enough = keys.confirm == "one"
+        slowest = max(sensor.report_seconds or 0 for sensor in sensors)
+        self.hold = min(max(policy.HOLD_PERIODS * slowest, policy.MIN_HOLD_S), policy.MAX_HOLD_S)
         self.fused: list[float] = list(FusionResult())
         self.advised = False  # the zone's own model sees a fire
         self.quiet = True  # nothing is going on, so a quiet reading cannot change the state
@@ -52,9 +60,21 @@ class ZoneAlarm:
         self.reason, self.since = "nothing is wrong", now
         self.phase = Phase.IDLE
         self.incident: str | None = None
+        self.announced_incident: str | None = None  # of the last zone event, which differs for a moment after a close
         self.told_cleared = self.told_shutdown = False
-        self.warned_kinds: dict[str, float | None] = {}  # how far into the warning each left it, if it has
-        self.calm_at = NEVER  # when a warning or a fire whose cause is gone is said to be over
+        self.called: dict[str, int] = {}  # what people were told of each sensor: 1 its level, 2 its danger level
+        self.news: dict[SensorState, int] = {}  # the same, yet to be told
+        self.news_at = LONG_AGO  # the earliest time for more news
+        self.warned_kinds: dict[Kind, float | None] = {}  # how far into the warning each left it, if it has
+        self.calm_at = NEVER  # when an alarm whose cause is gone is said to be over
+
+    @classmethod
+    def of_site(cls, site: Site, fusion: Fusion, calendar: Calendar, buffer: EventBuffer, now: float) -> list[Self]:
+        keys = {zone.id: zone for zone in site.zone}
+        return [
+            cls(keys.get(name) or Zone(id=name), sensors, fusion, calendar, buffer, now)
+            for name, sensors in site.zones.items()
+        ]
 
     @property
     def verdict(self) -> Verdict:
@@ -71,30 +91,37 @@ class ZoneAlarm:
         if condition.suppressed == "test" != before.suppressed:
             event = ActionEvent(id=self.buffer.new_id(), type="test", t=now, zone=self.name, by=None, sensor=sensor.id)
             self.buffer.events.append(event)
-        if condition.past_level or condition.warns or (sensor.p_fire or 0.0) > SUPPORT:
-            self.alarmed[sensor] = None
-        else:
-            self.alarmed.pop(sensor, None)
+        self._assign_roles(sensor)
 
     def decide(self, now: float) -> None:
-        if reason := fire_reason(self.alarmed, self.verdict == "fire"):
-            self._raise_fire(now, reason)
-        elif self.incident:
-            self._hold_latch(now, self.incident)
-        else:
-            self._watch(now)
-        if self.incident and not self.told_shutdown and (reason := shutdown_reason(self.alarmed)):
+        if (sensitivity := self.schedule.sensitivity(now)) != self.sensitivity:
+            self.sensitivity = sensitivity
+            for sensor in self.sensors.values():
+                self._assign_roles(sensor)
+        thresholds, warning = policy.THRESHOLDS[sensitivity], self.state == "warning" and not self.incident
+        situation = policy.Situation(
+            self.tally, self.fused[0], self.fusion, thresholds, warning, self.advised, self.one_is_enough
+        )
+        if self.tally and (rule := policy.first(policy.FIRE, situation)):
+            self._raise_fire(now, rule)
+        elif self.incident and self.state == "fire":
+            self._hold_latch(now)
+        elif self.incident or self.news:
+            self._call_person(now)
+        if not self.incident:
+            self._watch(now, policy.first(policy.WARNING, situation))
+        elif self.state == "fire" and not self.told_shutdown and policy.SHUTDOWN.applies(situation):
             self.told_shutdown = True
-            self._tell(now, "shutdown_warranted", self.incident, reason)
-        self.quiet = self.state == "normal" and not self.alarmed
+            self._tell(now, "shutdown_warranted", policy.SHUTDOWN.reason(self.tally))
+        self.quiet = self.state == "normal" and not self.tally
 
     def acknowledge(self) -> None:
-        self.phase = lifecycle.advance(self.phase, Trigger.ACK, self.name)
+        self._advance(Trigger.ACK)
 
     def reset(self) -> None:
         """End the incident. The next `decide` gives the state that follows."""
-        self.phase = lifecycle.advance(self.phase, Trigger.RESET, self.name)
-        self.incident, self.calm_at = None, NEVER
+        self._advance(Trigger.RESET)
+        self.incident, self.calm_at, self.news_at, self.called = None, NEVER, LONG_AGO, {}
 
     def zone_event(self, now: float) -> ZoneEvent:
         fused = FusionResult(*(round(number, 4) for number in self.fused))
@@ -129,72 +156,128 @@ class ZoneAlarm:
     def save(self, now: float) -> dict[str, Any]:
         return {
             "state": self.state,
+            "phase": self.phase.value,
             "reason": self.reason,
             "incident": self.incident,
             "told_cleared": self.told_cleared,
             "told_shutdown": self.told_shutdown,
-            "warned_kinds": self.warned_kinds.copy(),
-            "phase": self.phase.value,
-        } | times(now, since=self.since, calm_at=self.calm_at)
+            "called": dict(self.called),
+            "warned_kinds": dict(self.warned_kinds),
+        } | times(now, since=self.since, calm_at=self.calm_at, news_at=self.news_at)
 
     def load(self, saved: SavedAlarm, then: float) -> None:
-        self.state, self.reason, self.incident = saved["state"], saved["reason"], saved["incident"]
-        self.told_cleared, self.told_shutdown, self.warned_kinds = (
-            saved["told_cleared"],
-            saved["told_shutdown"],
-            saved["warned_kinds"],
-        )
-        self.since = then + saved["since"]
-        self.calm_at = then + saved.get("calm_at", NEVER)
-        self.phase = Phase(saved["phase"])
-        if self.calm_at < NEVER:
-            heapq.heappush(self.buffer.timers, (self.calm_at, self.name))
+        self.state, self.phase, self.reason = saved["state"], Phase(saved["phase"]), saved["reason"]
+        self.incident, self.told_cleared = saved["incident"], saved["told_cleared"]
+        self.told_shutdown, self.warned_kinds = saved["told_shutdown"], saved["warned_kinds"]
+        self.called = {sensor: step for sensor, step in saved["called"].items() if sensor in self.sensors}
+        self.since, self.calm_at = then + saved["since"], then + saved.get("calm_at", NEVER)
+        self.news_at = then + saved.get("news_at", LONG_AGO)
+        self.announced_incident = self.incident
+        for due in {self.calm_at, self.news_at} - {NEVER, LONG_AGO}:
+            heapq.heappush(self.buffer.timers, (due, self.name))
 
-    def _raise_fire(self, now: float, reason: str) -> None:
-        self.phase = lifecycle.advance(self.phase, Trigger.FIRE, self.name)
-        self.calm_at = NEVER
+    def _assign_roles(self, sensor: SensorState) -> None:
+        roles = policy.roles_of(sensor, policy.THRESHOLDS[self.sensitivity])
+        self.tally.assign(sensor, roles)
+        step = ("calls" in roles) + ("danger" in roles)
+        if step > self.called.get(sensor.id, 0):
+            self.news[sensor] = step
+        else:
+            self.news.pop(sensor, None)
+            # Once it is well and back at rest, its next alarm is another matter than the one that was acknowledged.
+            if sensor.condition.trusted and not sensor.condition.disturbance and self.phase in ACKNOWLEDGED:
+                self.called.pop(sensor.id, None)
+
+    def _advance(self, trigger: Trigger) -> None:
+        self.phase = lifecycle.advance(self.phase, trigger, self.name)
+
+    def _announce(self, now: float, state: State, reason: str) -> None:
+        """Open an incident, or tell the open one afresh."""
         if self.incident is None:
-            self.incident = self.buffer.new_id()
-            self.told_cleared = self.told_shutdown = False
-            self._enter(now, "fire", reason)
-        elif self.told_cleared:
+            self.incident, self.told_shutdown = self.buffer.new_id(), False
+        self._advance(Trigger.NEWS)
+        self.told_cleared, self.calm_at = False, NEVER
+        self._enter(now, state, reason)
+
+    def _keep_open(self, now: float, reason: Callable[[], str]) -> None:
+        self._advance(Trigger.EVIDENCE)
+        self.calm_at = NEVER
+        if self.told_cleared:
             self.told_cleared = False
-            self._tell(now, "returned", self.incident, reason)
+            self._tell(now, "returned", reason())
 
-    def _hold_latch(self, now: float, incident: str) -> None:
+    def _let_clear(self, now: float) -> bool:
+        """True at the moment when the evidence has been gone for long enough to say so."""
+        self._advance(Trigger.CLEAR)
+        if self.told_cleared or not self._has_been_calm(now):
+            return False
+        self.told_cleared = True
+        return True
+
+    def _raise_fire(self, now: float, rule: policy.Rule) -> None:
+        if self.incident and self.state == "fire":
+            self._keep_open(now, lambda: rule.reason(self.tally))
+        else:
+            self._announce(now, "fire", rule.reason(self.tally))
+
+    def _hold_latch(self, now: float) -> None:
         """The fire is latched, and no rule would raise it afresh."""
-        if past := [sensor for sensor in self.alarmed if sensor.confirms]:
-            self._raise_fire(now, f"{past[0].id} is past its level")
-            return
-        self.phase = lifecycle.advance(self.phase, Trigger.CLEAR, self.name)
-        if not self.told_cleared and self._has_been_calm(now):
-            self.told_cleared = True
-            reason = "no sensor shows a fire any more" if self.watching else "no sensor is left to tell"
-            self._tell(now, "cleared", incident, reason)
+        if "calls" in self.tally:
+            self._keep_open(now, self._calling)
+        elif self._let_clear(now):
+            self._tell(now, "cleared", "no sensor shows a fire any more" if self.watching else _NOBODY_LEFT)
 
-    def _watch(self, now: float) -> None:
-        warning = self.state == "warning"
-        raised = self.fused[0] >= self.fusion.warning_belief * (BELIEF_HYSTERESIS if warning else 1)
-        reason = warning_reason(self.alarmed, raised, warning) or (
-            "the zone's own model sees a fire" if self.advised else None
-        )
-        if reason:
+    def _call_person(self, now: float) -> None:
+        """An urgent warning, from its first news to its close."""
+        if not self.incident and self.state != "warning":
+            self.warned_kinds = {}
+        # A sensor that is stuck past its level for weeks must not hide the early signs of a fire beside it.
+        has_newcomer = self._has_newcomer(now, self.tally.kinds("sure", "steep"))
+        if self.news and now >= self.news_at:
+            self._tell_news(now)
+        elif has_newcomer and self.phase in ACKNOWLEDGED and not self.news:
+            rule = policy.STEEP if "steep" in self.tally else policy.SIGNS
+            self._announce(now, "warning", rule.reason(self.tally))
+        elif "calls" in self.tally or ("lingers" in self.tally and not self.told_cleared):
+            self._keep_open(now, self._calling)
+        else:
+            reason = "no sensor is past its level any more" if self.watching else _NOBODY_LEFT
+            if self._let_clear(now) and self.phase not in ACKNOWLEDGED:
+                self._tell(now, "cleared", reason)
+            if self.told_cleared and self.phase in ACKNOWLEDGED:
+                self._tell(now, "closed", reason)
+                self.reset()
+
+    def _tell_news(self, now: float) -> None:
+        news, self.news = self.news, {}
+        self.called |= {sensor.id: step for sensor, step in news.items()}
+        if len(self.called) >= policy.NEWS_AT_ONCE:
+            self.news_at = now + policy.NEWS_EVERY_S
+            heapq.heappush(self.buffer.timers, (self.news_at, self.name))
+        self._announce(now, "warning", policy.unconfirmed(policy.past_reason(news), self.tally))
+
+    def _calling(self) -> str:
+        return policy.past_reason([*self.tally.sensors("calls")])
+
+    def _watch(self, now: float, rule: policy.Rule | None) -> None:
+        """No incident is open."""
+        warning = self.state == "warning" and not self.announced_incident
+        if rule:
             self.calm_at = NEVER
             if not warning:
                 self.warned_kinds = {}
-            if self._has_newcomer(now) or not warning:
-                self._enter(now, "warning", reason)
+            # A standing warning must not hide that healthy sensors of another kind have joined it.
+            if self._has_newcomer(now, self.tally.kinds("supports", "steep")) or not warning:
+                self._enter(now, "warning", policy.unconfirmed(rule.reason(self.tally), self.tally))
         elif not warning or self._has_been_calm(now):
             state: State = "normal" if self.watching else "blind"
             if state != self.state:
                 self._enter(now, state, "nothing is wrong" if self.watching else "no sensor is usable")
 
-    def _has_newcomer(self, now: float) -> bool:
-        """A standing warning, such as a stuck sensor's, must not hide that healthy sensors of a kind have joined it."""
-        kinds = {w.kind for w in self.alarmed if w.supports or (w.condition.trusted and w.condition.warns)}
+    def _has_newcomer(self, now: float, kinds: set[Kind]) -> bool:
         age, known = now - self.since, self.warned_kinds
         for kind, left in list(known.items()):
-            if left is not None and age - left > FORGET_KIND_S:
+            if left is not None and age - left > policy.FORGET_KIND_S:
                 del known[kind]
             elif left is None and kind not in kinds:
                 known[kind] = age
@@ -214,19 +297,26 @@ class ZoneAlarm:
     def _enter(self, now: float, state: State, reason: str) -> None:
         if state != self.state:
             self.since = now
-        self.state, self.reason = state, reason
+        self.state, self.reason, self.announced_incident = state, reason, self.incident
         self._record(self.zone_event(now))
 
     def _record(self, event: ZoneEvent | SensorEvent) -> None:
         self.buffer.events.append(event)
         self.buffer.latest[event.type, event.sensor if isinstance(event, SensorEvent) else self.name] = event
 
-    def _tell(self, now: float, what: IncidentChange, incident: str, reason: str) -> None:
+    def _tell(self, now: float, what: IncidentChange, reason: str) -> None:
+        assert self.incident
         event = IncidentEvent(
-            id=self.buffer.new_id(), type=what, t=now, zone=self.name, incident=incident, reason=reason
+            id=self.buffer.new_id(),
+            type=what,
+            t=now,
+            zone=self.name,
+            incident=self.incident,
+            reason=reason,
+            alarm="fire" if self.state == "fire" else "urgent",
         )
         self.buffer.events.append(event)
 
 
 def _strength(sensor: SensorState) -> tuple[bool, float]:
-    return sensor.condition.warns, sensor.condition.weight * (sensor.p_fire or 0.0)
+    return "past" in sensor.roles or "steep" in sensor.roles, sensor.condition.weight * (sensor.p_fire or 0.0)

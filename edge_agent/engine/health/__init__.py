@@ -1,1 +1,1 @@
-"""Notices faulty sensors and says how far to trust them."""
+"""Follows each sensor: its signal, its faults and how far to trust it. It measures, and `alarms.policy` decides."""

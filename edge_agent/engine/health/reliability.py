@@ -4,37 +4,32 @@ from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Factors
+from edge_agent.engine.health import limits
 from edge_agent.engine.saved import LONG_AGO, SavedReliability, times
-
-FAILURE_HALF_LIFE_S = 7 * 86400.0
-DISTURBANCE_HALF_LIFE_S = 86400.0
 
 
 class Reliability:
     """Each of the five factors is a goodness from 0 to 1. The site file's value goes before the measured one."""
 
-    __slots__ = ("configured", "disturbances", "disturbed", "failed", "failures", "fusion", "performance")
+    __slots__ = ("configured", "failed", "failures", "fusion", "performance")
 
     def __init__(self, configured: Factors, fusion: Fusion) -> None:
         self.configured, self.fusion = configured, fusion
         self.performance = 1.0  # of the sensor's model, from its manifest
-        self.failures = self.disturbances = 0.0
-        self.failed = self.disturbed = LONG_AGO
+        self.failures, self.failed = 0.0, LONG_AGO
 
     def note_failure(self, now: float) -> None:
         self.failures, self.failed = self._failures(now) + 1, now
 
-    def note_disturbance(self, now: float) -> None:
-        """A rise that came and went with no other sensor sharing it: steam, dust, exhaust or sun."""
-        self.disturbances, self.disturbed = self._disturbances(now) + 1, now
-
-    def factors(self, now: float, creep: float, jitter: float) -> dict[str, float]:
+    def factors(
+        self, now: float, creep: float = 0.0, jitter: float = 0.0, environment: float = 1.0
+    ) -> dict[str, float]:
         measured = {
             "history": 1 / (1 + self._failures(now) / 4),
-            "calibration": max(0.0, 1 - 2 * abs(creep)),
-            "noise": 1 / (1 + (jitter / 0.25) ** 2),
+            "calibration": max(0.0, 1 - abs(creep) / limits.MAX_CREEP),
+            "noise": 1 / (1 + (jitter / limits.QUIET_AGAIN) ** 2),
             "performance": self.performance,
-            "environment": 1 / (1 + self._disturbances(now) / 10),
+            "environment": environment,
         }
         given = vars(self.configured)
         return {name: value if given[name] is None else given[name] for name, value in measured.items()}
@@ -46,17 +41,10 @@ class Reliability:
         return round(self.fusion.faulty_cap * mean, 2)
 
     def save(self, now: float) -> dict[str, Any]:
-        return {"failures": self.failures, "disturbances": self.disturbances} | times(
-            now, failed=self.failed, disturbed=self.disturbed
-        )
+        return {"failures": self.failures} | times(now, failed=self.failed)
 
     def load(self, saved: SavedReliability, then: float) -> None:
-        self.failures, self.disturbances = saved["failures"], saved["disturbances"]
-        self.failed = then + saved.get("failed", LONG_AGO)
-        self.disturbed = then + saved.get("disturbed", LONG_AGO)
+        self.failures, self.failed = saved["failures"], then + saved.get("failed", LONG_AGO)
 
     def _failures(self, now: float) -> float:
-        return float(self.failures * 0.5 ** ((now - self.failed) / FAILURE_HALF_LIFE_S))
-
-    def _disturbances(self, now: float) -> float:
-        return float(self.disturbances * 0.5 ** ((now - self.disturbed) / DISTURBANCE_HALF_LIFE_S))
+        return float(self.failures * 0.5 ** ((now - self.failed) / limits.FAILURE_HALF_LIFE_S))

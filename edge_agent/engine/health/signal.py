@@ -8,18 +8,29 @@ from statistics import median
 from typing import Any
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.engine.health.limits import (
+    BASELINE_PER_S,
+    BASELINE_S,
+    FAST_S,
+    FIRST_READINGS,
+    HIGHEST,
+    JITTER_GAIN,
+    JUMP,
+    JUMP_FACTOR,
+    LOWEST,
+    MAX_CREEP,
+    MAX_SAG,
+    MEDIUM_S,
+    NEAREST_CLEAN,
+    SLOW_S,
+    USUAL_GAIN,
+)
 from edge_agent.engine.saved import LONG_AGO, SavedSignal, times
 
-FAST_S, MEDIUM_S, SLOW_S = 20.0, 120.0, 900.0
-JITTER_GAIN, USUAL_GAIN = 1 / 16, 1 / 64  # per reading, since noise belongs to a reading and not to a span of time
-LOWEST, HIGHEST = -0.25, 3.0  # a wild value must not linger in the averages
 
-BASELINE_S = 600.0
-DRIFT_PER_S = 0.25 / 3600  # the baseline follows nothing faster, so it cannot absorb a smouldering fire
-MAX_CREEP = 0.5  # of the way to the alarm level
-MAX_SAG = 0.2  # below a configured baseline, so that a return to it after a dropout is not much of a rise
-FIRST_READINGS = 5
-NEAREST_CLEAN = 0.03  # of the alarm level: with no unit to go by, a start nearer than this is taken for a fire
+def is_jump(level: float, before: float, earlier: float) -> bool:
+    """True if the last of three levels leapt, and did not go on with a climb."""
+    return level - before > max(JUMP, JUMP_FACTOR * (before - max(earlier, 0.0)))
 
 
 class Signal:
@@ -27,6 +38,7 @@ class Signal:
         "alarm_at",
         "anchor",
         "baseline",
+        "before",
         "bounded",
         "direction",
         "fast",
@@ -50,6 +62,7 @@ class Signal:
         self.first: list[float] | None = [] if sensor.baseline is None else None
         self.widest = math.inf if sensor.baseline is None else 1 + MAX_SAG
         self.time = LONG_AGO
+        self.before = 0.0  # the level of the reading before
         self.level = self.bounded = self.fast = self.medium = self.slow = 0.0
         self.jitter = 0.0  # the mean step between readings, lately
         self.usual = 0.02  # the same over a long time, in clean air
@@ -68,7 +81,7 @@ class Signal:
         level = (value - self.baseline) / span
         self.bounded = x = LOWEST if level < LOWEST else HIGHEST if level > HIGHEST else level
         elapsed, self.time = time - self.time, time
-        step, self.level = abs(level - self.level), level
+        step, self.before, self.level = abs(level - self.level), self.level, level
         if elapsed > 1e9:  # the first reading, or the first after `forget`
             self.fast = self.medium = self.slow = x
             return level
@@ -88,7 +101,7 @@ class Signal:
                 if left <= 1 - MAX_CREEP:
                     return level
                 # A gap in the readings earns no extra move: what happened in it is unknown.
-                limit = DRIFT_PER_S * (elapsed if elapsed < BASELINE_S else BASELINE_S) / left
+                limit = BASELINE_PER_S * (elapsed if elapsed < BASELINE_S else BASELINE_S) / left
                 move = limit if move > limit else move
             self.baseline += move * span
         return level
@@ -103,6 +116,7 @@ class Signal:
             "anchor": self.anchor,
             "first": self.first and self.first.copy(),
             "level": self.level,
+            "before": self.before,
             "fast": self.fast,
             "medium": self.medium,
             "slow": self.slow,
@@ -116,6 +130,7 @@ class Signal:
         self.level, self.fast, self.medium = saved["level"], saved["fast"], saved["medium"]
         self.slow, self.jitter, self.usual = saved["slow"], saved["jitter"], saved["usual"]
         self.frozen = saved["frozen"]
+        self.before = saved["before"]
         self.time = then + saved.get("time", LONG_AGO)
 
     def _start_baseline(self, first: list[float], value: float) -> None:

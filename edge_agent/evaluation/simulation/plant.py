@@ -23,6 +23,7 @@ from edge_agent.readings import SCALAR_KINDS, Kind, Reading
 Course: TypeAlias = Callable[[Generator, Floats], dict[Kind, Floats]]
 
 LEAD_S = 600.0
+LONG_COURSES = {"slow_fire": 12 * 3600.0, "loading_bay": 12 * 3600.0}  # seconds; any other lasts an hour
 FADE_S = 1.0  # the time constant at which a live room loses what its last course left in the air
 
 
@@ -86,6 +87,13 @@ def flaming(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     }
 
 
+def slow_fire(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    """A pile or a silo that heats over hours."""
+    pace = _between(rng, 2 * 3600, 8 * 3600)
+    kinds: tuple[Kind, ...] = ("smoke", "gas", "heat")
+    return {kind: _growth(t, pace * rng.uniform(0.8, 1.25), rng.uniform(1, 2), 3) for kind in kinds}
+
+
 def steam(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     hold = _between(rng, 15, 80)
     return {
@@ -105,6 +113,34 @@ def exhaust(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     return {"gas": gas, "smoke": gas * rng.uniform(0, 0.12)}
 
 
+def _visit(rng: Generator, t: Floats, gas: float, smoke: float) -> dict[Kind, Floats]:
+    lag, hold = _between(rng, 6, 45), _between(rng, 45, 700)
+    gusts = 1 + rng.uniform(0, 0.15) * np.sin(t / rng.uniform(8, 40) + rng.uniform(0, 7))
+    air = pulse(t, 1, lag, hold, lag * rng.uniform(1, 4)) * gusts
+    return {"gas": gas * air, "smoke": smoke * air}
+
+
+def idling(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    """A diesel in a ventilated bay: gas and smoke rise together, level off and clear."""
+    return _visit(rng, t, rng.uniform(0.15, 0.55), rng.uniform(0.15, 0.55))
+
+
+def loading_bay(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    """Much the same diesel, about once an hour."""
+    gas, smoke = rng.uniform(0.3, 0.48, 2)
+    starts = np.arange(0, t.max(), 3600)
+    visits = [
+        _visit(rng, t - start - rng.uniform(0, 1200), *rng.uniform(0.6, 1.15, 2) * (gas, smoke)) for start in starts
+    ]
+    return {kind: np.sum([visit[kind] for visit in visits], axis=0) for kind in visits[0]}
+
+
+def traffic(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    """Many vehicles in a hall: gas and smoke build up slowly, as in a fire, and level off under half their levels."""
+    air = pulse(t, 1, _between(rng, 400, 1500), 2400, 600)
+    return {"gas": rng.uniform(0.15, 0.45) * air, "smoke": rng.uniform(0.15, 0.45) * air}
+
+
 def welding(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     arc = (t > 0) & (t < 900) & (t % rng.uniform(60, 120) < rng.uniform(4, 15))
     return {"flame": np.where(arc, rng.uniform(0.5, 3), 0.0), "smoke": pulse(t, rng.uniform(0, 0.08), 300, 900, 400)}
@@ -114,7 +150,7 @@ def sun(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     hold = rng.uniform(1200, 3000)
     return {
         "heat": pulse(t, rng.uniform(0.1, 0.5), _between(rng, 800, 2400), hold, 1200),
-        "flame": pulse(t, rng.uniform(0, 0.4), _between(rng, 20, 600), hold, 200),
+        "flame": pulse(t, rng.uniform(0.1, 0.6), _between(rng, 60, 900), hold, 200),
     }
 
 
@@ -136,9 +172,10 @@ def clean_air(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     return {}
 
 
-FIRES: dict[str, Course] = {course.__name__: course for course in (smouldering, flaming)}
+FIRES: dict[str, Course] = {course.__name__: course for course in (smouldering, flaming, slow_fire)}
 NUISANCES: dict[str, Course] = {
-    course.__name__: course for course in (steam, dust, exhaust, welding, sun, hot_machine, open_door)
+    course.__name__: course
+    for course in (steam, dust, exhaust, idling, loading_bay, traffic, welding, sun, hot_machine, open_door)
 }
 COURSES: Mapping[str, Course] = FIRES | NUISANCES | {"clean_air": clean_air}
 
@@ -166,12 +203,16 @@ class Simulated:
 
 
 def simulate(
-    course: str, seed: int, kinds: Sequence[Kind] = SCALAR_KINDS, period: float | None = None, seconds: float = 3600
+    course: str,
+    seed: int,
+    kinds: Sequence[Kind] = SCALAR_KINDS,
+    period: float | None = None,
+    seconds: float | None = None,
 ) -> Simulated:
     """One room with a sensor of each kind, named after it: ten quiet minutes, then one of COURSES."""
     rng = np.random.default_rng([seed, *course.encode()])
-    period = period or float(rng.choice([2, 5, 10, 10, 20, 30]))
-    times = np.arange(0, seconds, period, dtype=float)
+    period = period or float(rng.choice([20, 30] if course in LONG_COURSES else [2, 5, 10, 10, 20, 30]))
+    times = np.arange(0, seconds or LONG_COURSES.get(course, 3600), period, dtype=float)
     levels = COURSES[course](rng, times - LEAD_S)
     sensors, columns = [], {}
     for kind in kinds:
