@@ -58,6 +58,10 @@ class Notify(Section):
             return severity in ("fire", "urgent") or not self.escalate_after
         return severity in self.severity or (severity == "urgent" and "warning" in self.severity)
 
+    def delay_of(self, severity: Severity) -> float:
+        """A channel that hears of plain warnings at once must not hear of urgent ones later."""
+        return 0 if severity == "urgent" and self.hears_of("warning") else self.escalate_after
+
     def covers(self, zone: str | None) -> bool:
         return zone is None or self.zones is None or zone in self.zones
 

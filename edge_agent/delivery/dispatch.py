@@ -135,17 +135,12 @@ class Dispatcher:
 
     def _untold(self, incident: Incident) -> dict[str, float]:
         """The channels that have yet to hear of the alarm, and at what age of it they will."""
-        return {
-            name: notify.escalate_after
-            for name, notify in self._hearing_of(incident).items()
-            if name not in incident.told
-        }
+        return {name: delay for name, delay in self._delays(incident).items() if name not in incident.told}
 
-    def _hearing_of(self, incident: Incident) -> dict[str, Notify]:
+    def _delays(self, incident: Incident) -> dict[str, float]:
         severity: Severity = "fire" if incident.alarm.state == "fire" else "urgent"
-        return {
-            name: each for name, each in self._people.items() if each.hears_of(severity) and each.covers(incident.zone)
-        }
+        hearing = ((name, notify) for name, notify in self._people.items() if notify.hears_of(severity))
+        return {name: notify.delay_of(severity) for name, notify in hearing if notify.covers(incident.zone)}
 
     def _reminder(self, incident: Incident) -> dict[str, Any]:
         cleared = self._live.engine.zone_status(incident.zone).cleared
@@ -181,10 +176,8 @@ class Dispatcher:
         if isinstance(event, EscalationEvent):
             return [name for name in event.channels if name in self._untold(incident)]
         if isinstance(event, ZoneReport):
-            hearing = self._hearing_of(incident)
-            return [
-                n for n in hearing if n in incident.told or (calls_a_person(event) and not hearing[n].escalate_after)
-            ]
+            delays = self._delays(incident).items()
+            return [name for name, delay in delays if name in incident.told or (calls_a_person(event) and not delay)]
         return [name for name in incident.told if name in self._people]
 
     def _shut_down(self, incident: Incident, warrant: IncidentEvent) -> None:

@@ -35,7 +35,7 @@ def client(mosquitto, connect):
 
 @pytest.fixture
 def detectors():
-    """Smoke alone is a fire, gas alone a warning, and both together warrant a shutdown."""
+    """Smoke alone is a fire, gas alone an urgent warning, and both together warrant a shutdown."""
     return [sensor("smoke", "smoke", binary=True), sensor("gas", "gas", binary=True)]
 
 

@@ -100,18 +100,39 @@ async def test_an_error_that_stays_ends_the_agent_and_the_next_start_sends_the_a
 async def test_an_event_that_can_never_be_sent_is_a_fault_and_keeps_no_agent_from_starting(run, receiver, monkeypatch):
     priority = Delivery._priority
     monkeypatch.setattr(
-        Delivery, "_priority", lambda self, event: {}[0] if "alone" in event.reason else priority(self, event)
+        Delivery,
+        "_priority",
+        lambda self, event: {}[0] if getattr(event, "zone", "") == "z0" else priority(self, event),
     )
     with pytest.raises(ExceptionGroup):
-        async with run() as daemon:
+        async with run(2) as daemon:
             burn(daemon)
             await asyncio.Future()
+    async with run(2) as daemon:
+        await until(lambda: receiver.events(component="delivery"))
+        burn(daemon, 1)
+        await until(lambda: receiver.events(state="fire", zone="z1"))
+
+
+async def test_one_error_in_the_link_does_not_keep_a_fire_from_the_broker(run, client, monkeypatch):
     async with run() as daemon:
-        await until(lambda: receiver.events(state="fire") and receiver.events(component="delivery"))
+        deliver, errors = daemon.link.deliver, [KeyError()]
+
+        def failing(topic, payload, **options):
+            if b'"fire"' in payload and errors:
+                raise errors.pop()
+            return deliver(topic, payload, **options)
+
+        monkeypatch.setattr(daemon.link, "deliver", failing)
+        burn(daemon)
+        await until(lambda: not errors and client.events(state="warning") and client.events(state="fire"))
 
 
-@pytest.mark.parametrize(("collection", "key"), [("zones", b'"incident"'), ("incidents", b'"told"')])
-def test_a_record_with_a_renamed_key_is_reported_and_costs_no_other_zone_its_latch(plant, client, collection, key):
+@pytest.mark.parametrize(
+    ("collection", "key", "latched"),
+    [("zones", b'"incident"', ["two"]), ("zones", b'"duty"', ["one", "two"]), ("incidents", b'"told"', ["one", "two"])],
+)
+def test_a_record_with_a_renamed_key_is_reported_and_costs_no_other_latch(plant, client, collection, key, latched):
     agent = plant(sensor=[sensor(name, "smoke", name, binary=True) for name in ("one", "two")])
     for name in ("one", "two"):
         client.publish(f"plant/{name}", 1)
@@ -125,4 +146,5 @@ def test_a_record_with_a_renamed_key_is_reported_and_costs_no_other_zone_its_lat
 
     agent.start()
     assert f"{collection}/{address[1]}" in client.wait_event(component="memory", health="faulty")["reason"]
-    assert orjson.loads(agent.get("/api/zone?id=two")[1])["state"] == "fire"
+    zones = orjson.loads(agent.get("/api/status")[1])["zones"]
+    assert sorted(zone["zone"] for zone in zones if zone["state"] == "fire") == latched

@@ -49,7 +49,7 @@ async def start(mosquitto, receiver, detectors, tmp_path, monkeypatch):
 
 
 async def test_a_fire_goes_ahead_of_faults_and_is_never_evicted(start, receiver, client):
-    daemon = await start(storage={"outbox": 40})
+    daemon = await start(storage={"outbox": 40, "quota_mb": 0})
     first, blind, second = zone("fire"), zone("blind", "bay2"), zone("fire", "bay2")
     faults = [fault() for _ in range(100)]
     for batch in ([first], faults, [blind], [second]):

@@ -46,9 +46,18 @@ def records(collection):
     return {key: value for key, value in found.items() if value is not None}
 
 
+def with_added_keys(event):
+    """A frozen event as it is published today. Each of its own keys keeps its value."""
+    if "events" in event:
+        return event | {"events": [*map(with_added_keys, event["events"])]}
+    if "evidence" in event:
+        return event | {"urgent": event["state"] == "fire"}
+    return event | ({"alarm": "fire"} if event["type"] in ("cleared", "returned", "shutdown_warranted") else {})
+
+
 def waiting(channel, id):
     events = (record["letter"]["event"] for record in records("outbox").values() if record["channel"] == channel)
-    return next(event for event in events if event["id"] == id)
+    return with_added_keys(next(event for event in events if event["id"] == id))
 
 
 def since_noon(time):
@@ -154,7 +163,6 @@ def test_nothing_is_taken_for_damage(plant):
     [
         ("press", "fire", "press-smoke is in alarm", PRESS, False, 83.2),
         ("kiln", "fire", "heat and smoke agree", KILN, True, 80.2),
-        ("boiler", "warning", GAS_ALONE, None, False, 77.2),
         ("store", "normal", "nothing is wrong", None, False, 18.8),
     ],
 )
@@ -164,6 +172,12 @@ def test_each_zone_has_the_state_that_it_had(plant, name, state, reason, inciden
     assert picked(zone, "acknowledged", "cleared") == (acknowledged, False)
     # The engine's clock leaves out stalls, so on a busy machine these times slip.
     assert since - 1 < since_noon(zone["since"]) < since + 60
+
+
+def test_a_standing_warning_of_gas_past_its_level_now_calls_a_person(crashed):
+    zone = crashed.zone("boiler")
+    assert picked(zone, "state", "reason") == ("warning", GAS_ALONE) and 76 < since_noon(zone["since"]) < 137
+    assert crashed.receiver.wait("sms", zone="boiler", urgent=True)["incident"] == zone["incident"]
 
 
 def test_a_latched_fire_keeps_its_evidence(plant):
@@ -180,7 +194,8 @@ def test_a_fire_that_is_only_in_the_journal_is_latched_and_logged(crashed):
     assert picked(crashed.zone("dock"), "state", "incident", "acknowledged") == ("fire", DOCK, False)
     logged = crashed.get(f"/api/incidents/{DOCK}")
     assert picked(logged, "zone", "opened", "reason") == ("dock", "2026-06-01T12:01:32.981Z", "dock-smoke is in alarm")
-    assert [incident["id"] for incident in crashed.get("/api/incidents")["incidents"]] == [DOCK, PRESS, KILN, STORE]
+    fires = [incident["id"] for incident in crashed.get("/api/incidents")["incidents"] if incident["state"] == "fire"]
+    assert fires == [DOCK, PRESS, KILN, STORE]
 
 
 def test_faulty_sensors_stay_faulty(crashed):
@@ -233,7 +248,7 @@ def test_a_closed_incident_keeps_its_outcome_events_and_deliveries(plant):
     assert found["recording"] == str(plant.agent.state_dir / "incidents" / STORE)
     assert [item["sensor"] for item in found["evidence"]] == ["store-ir", "store-smoke", "store-flame"]
     assert [event["type"] for event in found["events"]] == ["zone", "shutdown_warranted", "ack", "reset"]
-    assert picked(found, "events", "deliveries") == picked(frozen, "events", "deliveries")
+    assert picked(found, "events", "deliveries") == picked(with_added_keys(frozen), "events", "deliveries")
 
 
 def test_an_open_incident_keeps_who_acknowledged_it(plant):
@@ -309,7 +324,7 @@ def test_a_fire_that_nobody_acknowledged_is_repeated_with_its_true_age(rebooted)
 
 
 def test_the_retained_event_of_a_zone_is_the_one_that_was_sent_before(plant):
-    fire = records("incidents")[KILN]["events"][0]
+    fire = with_added_keys(records("incidents")[KILN]["events"][0])
     retained = plant.client.wait_event("edge-agent/plant1/zone/kiln")
     assert retained | {"time": fire["time"]} == fire
 

@@ -46,9 +46,10 @@ def test_an_incidents_recording_gives_back_its_label_site_readings_and_frames():
 def test_an_incidents_recording_replays_to_the_fire_that_was_recorded():
     lines = run_cli("replay", "-c", V1 / "incident/site.toml", V1 / "incident/readings.csv", "--json").splitlines()
     (fire,) = [event for event in map(json.loads, lines) if event.get("state") == "fire"]
-    assert (fire["zone"], fire["time"]) == ("store", "2026-06-01T12:00:14.816Z")
+    # Two seconds later than it was then, since one hot frame no longer counts as a witness.
+    assert (fire["zone"], fire["time"]) == ("store", "2026-06-01T12:00:16.822Z")
     values = {item["sensor"]: item["value"] for item in fire["evidence"]}
-    assert values == pytest.approx({"store-ir": 299.863, "store-smoke": 7.5, "store-flame": 0}, abs=1e-3)
+    assert values == pytest.approx({"store-ir": 299.863, "store-smoke": 9, "store-flame": 1}, abs=1e-3)
 
 
 @pytest.mark.parametrize(

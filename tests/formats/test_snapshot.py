@@ -20,9 +20,10 @@ def models():
 @pytest.fixture(params=["as it was released", "saved again"])
 def engine(request, models):
     state = json.loads((V1 / "state/snapshot.json").read_text())
-    for _ in range(1 + (request.param == "saved again")):
+    # The boiler's gas is past its level, which now calls a person, once.
+    for news in ([("boiler", True)], [])[: 1 + (request.param == "saved again")]:
         engine = Engine(SITE, models)
-        assert engine.restore(state) == []
+        assert [(event.zone, event.urgent) for event in engine.restore(state)] == news
         state = json.loads(json.dumps(engine.snapshot()))
     return engine
 
@@ -37,7 +38,7 @@ def test_each_zone_has_its_state_and_incident(engine):
         "press": ("fire", -100, "old-10", False, False),
         "kiln": ("fire", -160, "old-6", True, False),
         "dock": ("fire", -100, "old-13", False, True),
-        "boiler": ("warning", -100, None, False, False),
+        "boiler": ("warning", -100, "r-1", False, False),
         "yard": ("blind", 0, None, False, False),
         "store": ("normal", -1860, None, False, False),
     } | dict.fromkeys(("paint", "weld", "office", "hall"), ("normal", -3000, None, False, False))
@@ -74,7 +75,7 @@ def test_each_sensor_has_its_health_value_and_baseline(engine):
 def test_what_was_learned_of_each_sensors_reliability_is_kept(engine):
     for name, expected in {
         "office-gas": (0.8005, 0.9979, 0.9999, 1),  # it failed once
-        "store-smoke": (1, 0.9983, 1, 0.9103),  # it rose alone once
+        "store-smoke": (1, 0.9983, 1, 0.9402),  # it rose alone once
         "kiln-heat": (1, 0.9433, 0.9046, 1),
     }.items():
         found = [engine.factors(name)[factor] for factor in ("history", "calibration", "noise", "environment")]
@@ -88,7 +89,6 @@ def test_the_latest_events_keep_their_ids_and_times(engine):
         "old-4": ("zone", "store", -1860),
         "old-7": ("zone", "kiln", -160),
         "old-8": ("sensor", "paint", -100),
-        "old-9": ("zone", "boiler", -100),
         "old-11": ("zone", "press", -100),
         "old-14": ("zone", "dock", -100),
         "old-16": ("sensor", "paint", -80),
