@@ -1,5 +1,6 @@
 """The inference stage: one ONNX call per model for a whole batch."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -53,7 +54,7 @@ class Scorer:
 
     def score(self, batch: Batch) -> tuple[NDArray[np.float32], list[float]]:
         """The features and the probability of fire of each PENDING row."""
-        features = features_of(np.array(batch.running).reshape(-1, RUNNING_VALUES))
+        features = features_of(np.frombuffer(array("d", batch.running)).reshape(-1, RUNNING_VALUES))
         places = batch.models
         by_model = features.take(np.array(places, np.intp).argsort(kind="stable"), axis=0)
         next_score, first = {}, 0

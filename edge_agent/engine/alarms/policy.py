@@ -75,7 +75,7 @@ def roles_of(sensor: SensorState, thresholds: Thresholds) -> list[Role]:
     grown      it supports, and has not levelled off      seconds    that, by a measured value
     confirms   past its level, and fit to be a witness    measures   that, by a measured value other than gas
     decides    it needs no second witness                 rose       it may count towards a shutdown
-    high       it supports, and is near its level         permitted  past its level under a hot-work permit
+    high       it supports, and has grown near its level  permitted  past its level under a hot-work permit
     """
     c = sensor.condition
     if (d := c.disturbance) is None:
@@ -132,13 +132,18 @@ def _under_level_roles(sensor: SensorState, d: Disturbance, thresholds: Threshol
     return roles
 
 
+def _is_lasting(d: Disturbance, thresholds: Thresholds) -> bool:
+    return d.steep or d.growth >= thresholds.growth or d.high_s >= thresholds.high_s
+
+
 def _has_grown(kind: Kind, d: Disturbance, thresholds: Thresholds) -> bool:
     """Gas does not count: it builds up wherever an engine runs."""
-    return kind != "gas" and (d.steep or d.growth >= thresholds.growth or d.high_s >= thresholds.high_s)
+    return kind != "gas" and _is_lasting(d, thresholds)
 
 
 def _is_high(d: Disturbance, thresholds: Thresholds) -> bool:
-    return d.steep or d.level >= thresholds.level
+    """A puff does not count, however high, or dust on a hot afternoon would be a fire."""
+    return d.steep or (d.level >= thresholds.level and _is_lasting(d, thresholds))
 
 
 def possible_roles(kind: Kind, c: Condition, thresholds: Thresholds) -> tuple[Role, ...]:

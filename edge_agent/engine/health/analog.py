@@ -14,7 +14,7 @@ from edge_agent.engine.health.signal import Signal, is_jump
 from edge_agent.engine.health.signal_faults import Drift, Noise, OutOfRange, Spikes, Stuck
 from edge_agent.engine.saved import NEVER, SavedMonitor
 
-LOOK_EVERY = 32  # quiet readings, for the faults that take long to show
+LOOK_EVERY = 64  # quiet readings, for the faults that take long to show
 
 
 class AnalogMonitor(Monitor):
@@ -47,9 +47,7 @@ class AnalogMonitor(Monitor):
     def read(self, now: float, value: float, cached: bool = False) -> Running | None:
         """Returns None if the value is of no use."""
         signal = self.signal
-        earlier = signal.before
-        span = signal.alarm_at - signal.baseline
-        level = (value - signal.baseline) / span
+        level = (value - signal.baseline) / (signal.alarm_at - signal.baseline)
         at_rest = level < MIN_RISE or level < NOISE_WIDTHS * signal.usual < MAX_RISE
         self.readings += 1
         if self.settled and at_rest and self.low <= value <= self.high and not cached and self.readings % LOOK_EVERY:
@@ -60,7 +58,7 @@ class AnalogMonitor(Monitor):
             self.heard, self.value = now, value
             signal.update(now, value)
             return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual, 0.0, 0.0
-        leaps = is_jump(level, signal.level, earlier) if self.has_value else is_jump(level, 0.0, 0.0)
+        leaps = is_jump(level, signal.level, signal.before) if self.has_value else is_jump(level, 0.0, 0.0)
         running = None if self._discards(now, value, leaps) else self._examine(now, value, cached)
         self.refresh(now)
         self.settled &= not self.out_of_range.strikes
