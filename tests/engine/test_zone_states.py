@@ -89,6 +89,16 @@ def test_traffic_that_builds_up_and_levels_off_calls_nobody():
     assert set(room.steps) <= {"warning", "normal"}
 
 
+def test_dust_on_a_hot_afternoon_is_no_fire():
+    room = Room("heat", "smoke").run(3 * 3600, {"heat": ramp(0.72, 3 * 3600)}, step=20)
+    assert set(room.run(600, {"heat": 0.72, "smoke": puff(0.68, 180)}).steps) <= {"warning", "normal"}
+
+
+def test_a_hot_exhaust_near_a_thermometer_is_no_fire():
+    room = Room().run(600).run(900, {"heat": puff(0.25, 300), "gas": puff(0.55, 300), "smoke": puff(0.4, 300)})
+    assert set(room.steps) <= {"warning", "normal"}
+
+
 def test_a_sensor_that_is_back_in_clean_air_supports_nothing():
     room = Room().run(600).run(300, {"gas": ramp(1.6, 200)}).run(5).run(100, {"smoke": ramp(1.2, 20)})
     assert "fire" not in room.states

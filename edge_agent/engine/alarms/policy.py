@@ -28,7 +28,7 @@ class Thresholds(NamedTuple):
 
     sure: float  # the weighted score at which one kind alone warns
     warning: float  # times [fusion] warning_belief
-    level: float  # sensors that agree are no fire until one is this high
+    level: float  # sensors that agree are no fire until one is this high, or half as high if it is steep
     growth: float  # a sensor has grown once it has climbed steadily by this much,
     high_s: float  # or has been near its level for this long
 
@@ -143,7 +143,7 @@ def _has_grown(kind: Kind, d: Disturbance, thresholds: Thresholds) -> bool:
 
 def _is_high(d: Disturbance, thresholds: Thresholds) -> bool:
     """A puff does not count, however high, or dust on a hot afternoon would be a fire."""
-    return d.steep or (d.level >= thresholds.level and _is_lasting(d, thresholds))
+    return d.level >= thresholds.level / (2 if d.steep else 1) and _is_lasting(d, thresholds)
 
 
 def possible_roles(kind: Kind, c: Condition, thresholds: Thresholds) -> tuple[Role, ...]:

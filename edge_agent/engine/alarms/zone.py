@@ -98,7 +98,8 @@ class ZoneAlarm:
             self.sensitivity = sensitivity
             for sensor in self.sensors.values():
                 self._assign_roles(sensor)
-        thresholds, warning = policy.THRESHOLDS[sensitivity], self.state == "warning" and not self.incident
+        # An urgent warning that has just closed is no standing warning: what follows it needs signs of its own.
+        thresholds, warning = policy.THRESHOLDS[sensitivity], self.state == "warning" and not self.announced_incident
         situation = policy.Situation(
             self.tally, self.fused[0], self.fusion, thresholds, warning, self.advised, self.one_is_enough
         )
