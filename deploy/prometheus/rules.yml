@@ -17,6 +17,13 @@ groups:
           summary: "Fire in {{ $labels.zone }}"
           runbook: docs/monitoring.md#edgeagentfire
 
+      - alert: EdgeAgentUrgentWarning
+        expr: edge_agent_zone_urgent == 1 and ignoring(state) edge_agent_zone_state{state="warning"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Urgent warning in {{ $labels.zone }}: someone must look"
+          runbook: docs/monitoring.md#edgeagenturgentwarning
+
       - alert: EdgeAgentBrokerLost
         expr: edge_agent_broker_connected == 0
         for: 1m

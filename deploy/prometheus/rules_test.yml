@@ -31,6 +31,24 @@ tests:
               summary: Fire in bay1
               runbook: docs/monitoring.md#edgeagentfire
 
+  - name: an urgent warning is told at once, and is neither a plain warning nor a fire
+    interval: 1m
+    input_series:
+      - {series: 'edge_agent_zone_state{zone="bay1", state="warning"}', values: 1 1 0}
+      - {series: 'edge_agent_zone_state{zone="bay1", state="fire"}', values: 0 0 1}
+      - {series: 'edge_agent_zone_urgent{zone="bay1"}', values: 0 1 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: EdgeAgentUrgentWarning, exp_alerts: []}
+      - eval_time: 1m
+        alertname: EdgeAgentUrgentWarning
+        exp_alerts:
+          - exp_labels: {severity: critical, zone: bay1}
+            exp_annotations:
+              summary: "Urgent warning in bay1: someone must look"
+              runbook: docs/monitoring.md#edgeagenturgentwarning
+      - {eval_time: 1m, alertname: EdgeAgentFire, exp_alerts: []}
+      - {eval_time: 2m, alertname: EdgeAgentUrgentWarning, exp_alerts: []}
+
   - name: a reconnect is no loss of the broker, and a minute is
     interval: 1m
     input_series:

@@ -223,7 +223,7 @@ def status(place: HubLocation, as_json: bool) -> None:
     for gateway in fleet["gateways"]:
         name = "/".join(filter(None, (gateway["site"], gateway["agent"])))
         heard = f"version {gateway['version']:<4} heard {gateway['seen']}" if gateway["seen"] else ""
-        click.echo(f"{name:24} {gateway['condition']:12} {heard}".rstrip())
+        click.echo(f"{name:24} {gateway['step']:12} {heard}".rstrip())
     if not fleet["gateways"]:
         click.echo("No site yet: `edge-agent hub add-site NAME` adds one.")
     for release in fleet["releases"]:

@@ -74,7 +74,7 @@ _end_option = click.option("--end", is_flag=True, help="End it now.")
 @_incident_option
 @_shared_options
 def ack(zone: str, incident: str | None, **shared: Any) -> None:
-    """Acknowledge the fire in ZONE. Repeats and escalation stop; the fire stays latched."""
+    """Acknowledge the fire or urgent warning in ZONE. Repeats and escalation stop; a fire stays latched."""
     _send({"action": "ack", "zone": zone, "incident": incident}, **shared)
 
 
@@ -84,7 +84,7 @@ def ack(zone: str, incident: str | None, **shared: Any) -> None:
 @_incident_option
 @_shared_options
 def reset(zone: str, outcome: str, incident: str | None, **shared: Any) -> None:
-    """Reset the fire in ZONE, once its evidence has cleared."""
+    """Reset the fire or urgent warning in ZONE, once its evidence has cleared."""
     outcome = re.sub(r"[- ]", "_", outcome.strip().lower())
     if outcome not in get_args(Outcome):
         raise InputError(f"--outcome is real, false_alarm or drill, not {outcome!r}")

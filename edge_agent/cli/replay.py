@@ -5,15 +5,18 @@ from pathlib import Path
 
 import click
 
+from edge_agent.cli.listing import some_of
 from edge_agent.cli.options import EXISTING_FILE, echo_json, json_option, site_option
+from edge_agent.cli.step_colours import COLOURS
 from edge_agent.config.site import load_site
+from edge_agent.engine.alarms.schedule import EARLIEST_EPOCH
+from edge_agent.engine.alarms.steps import step_of
 from edge_agent.evaluation.replay import Replay
 from edge_agent.events import ActionEvent, Event, IncidentEvent, SensorEvent, ZoneEvent
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.recording import Recording
 from edge_agent.store.model_store import installed_bundles
 
-COLOURS = {"fire": "red", "warning": "yellow", "blind": "magenta"}
 EVIDENCE_SHOWN = 4
 
 
@@ -31,10 +34,22 @@ def command(site_path: Path, recording_path: Path, as_json: bool) -> None:
             echo_json(event.stamped(site.site, (recording.start or 0) + event.t).payload() | {"t": round(event.t, 6)})
         elif isinstance(event, ZoneEvent | SensorEvent | IncidentEvent | ActionEvent):
             click.echo(f"{_clock(event.t)}  {event.zone:{width}}  {_describe(event, indent=width + 23)}")
+    _note_unfollowed_schedules(recording)
     if not as_json:
-        states = Counter(replay.engine.zone_status(zone).state for zone in site.zones)
+        states = Counter(step_of(replay.engine.zone_status(zone)) for zone in site.zones)
         ends = ", ".join(f"{count} {state}" for state, count in states.most_common())
         click.echo(f"{_clock(recording.end)}  end of {replay.engine.counts.total():,} readings. Zones: {ends}")
+
+
+def _note_unfollowed_schedules(recording: Recording) -> None:
+    scheduled = [zone.id for zone in recording.site.zone if zone.schedule]
+    if scheduled and (recording.start or 0) <= EARLIEST_EPOCH:
+        lack = "has no dates" if recording.start is None else "is dated before 2002, as by a clock that was never set"
+        click.echo(
+            f"note: {recording.path} {lack}, so the schedule of {some_of(scheduled)} was not followed: "
+            "the zone's own sensitivity applied throughout",
+            err=True,
+        )
 
 
 def _clock(seconds: float) -> str:
@@ -44,7 +59,7 @@ def _clock(seconds: float) -> str:
 
 def _describe(event: Event, indent: int) -> str:
     if isinstance(event, ZoneEvent):
-        state = click.style(f"{event.state.upper():7}", fg=COLOURS.get(event.state), bold=True)
+        state = click.style(f"{step_of(event).upper():7}", fg=COLOURS.get(step_of(event)), bold=True)
         lines = [f"{state}  {event.reason} (belief {event.belief:.2f})"]
         for item in event.evidence[:EVIDENCE_SHOWN]:
             if event.state in ("warning", "fire") and item.p_fire is not None:

@@ -8,12 +8,12 @@ import click
 
 from edge_agent.cli.agent_client import AgentClient
 from edge_agent.cli.options import echo_json, json_option
+from edge_agent.cli.step_colours import COLOURS
 from edge_agent.errors import InputError
 from edge_agent.store.local_token import TOKEN_VARIABLE, find_token
 
 DEFAULT_URL = "http://127.0.0.1:9464"
 ZONES_SHOWN = 40
-COLOURS = {"fire": "red", "warning": "yellow", "blind": "magenta"}
 
 
 @click.command()
@@ -40,15 +40,17 @@ def command(site_path: Path | None, url: str | None, everything: bool, as_json: 
 
 def _lines(status: dict[str, Any]) -> list[str]:
     counts, zones = status["counts"], status["zones"]
-    states = ", ".join(f"{counts[state]} {state}" for state in (*COLOURS, "normal") if counts[state]) or "no zones"
+    urgent = counts.get("urgent", 0)  # an agent of release 0.1.0 tells of no steps and no sensitivity
+    steps = counts | {"urgent": urgent, "warning": counts["warning"] - urgent}
+    states = ", ".join(f"{steps[step]} {step}" for step in (*COLOURS, "normal") if steps[step]) or "no zones"
     broker = "broker connected" if status["broker_connected"] else click.style("BROKER NOT CONNECTED", "magenta")
     lines = [f"{status['site']}: {states}; {counts['faulty']} of {counts['sensors']} sensors faulty; {broker}"]
     lines += [click.style(f"FAULT {part}: {_plain(why)}", "magenta") for part, why in status["faults"].items()]
     width = max((len(zone["zone"]) for zone in zones), default=0)
     lines += ["", f"{'STATE':<8} {'ZONE':<{width}}  BELIEF  {'SINCE':<15}  REASON"]
     for zone in zones:
-        colour = COLOURS.get(zone["state"])
-        state = click.style(f"{zone['state'].upper():<8}", colour, bold=True) if colour else f"{zone['state']:<8}"
+        step = zone.get("step", zone["state"])
+        state = click.style(f"{step.upper():<8}", COLOURS[step], bold=True) if step in COLOURS else f"{step:<8}"
         lines.append(
             f"{state} {zone['zone']:<{width}}  {zone['belief']:>6.0%}  {_local(zone['since'])}  {zone['reason']}"
         )
@@ -70,6 +72,8 @@ def _details(zone: dict[str, Any]) -> list[str]:
         details.append(f"and {rest} more faulty")
     if zone["unheard_count"]:
         details.append(f"{zone['unheard_count']} of {zone['sensor_count']} sensors not heard from yet")
+    if zone.get("sensitivity", "normal") != "normal":
+        details.append(f"sensitivity is {zone['sensitivity']}")
     for shelf in zone["shelves"]:
         what = f"permit for {', '.join(shelf['kinds'])}" if shelf["kinds"] else f"{shelf['sensor'] or 'zone'} shelved"
         details.append(f"{what} by {shelf['by']} until {_local(shelf['until'])}")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from prometheus_client import Histogram
 
 from edge_agent.daemon.clock import Clock
+from edge_agent.engine.alarms.steps import step_of
 from edge_agent.events import (
     ActionEvent,
     Event,
@@ -61,7 +62,7 @@ def log_events(events: Sequence[Event]) -> None:
         subject, state, detail = zone_of(event) or event.site, "", None
         match event:
             case ZoneReport():
-                state, detail = event.state, event.reason
+                state, detail = "urgent warning" if step_of(event) == "urgent" else event.state, event.reason
             case SensorEvent():
                 subject, state, detail = event.sensor, event.health, event.reason
             case SystemEvent():
@@ -70,5 +71,5 @@ def log_events(events: Sequence[Event]) -> None:
                 subject, detail = event.sensor or event.zone, event.by
             case IncidentEvent() | ShutdownResult():
                 detail = event.reason
-        level = logging.WARNING if state in ("fire", "warning", "blind", "faulty") else logging.INFO
+        level = logging.WARNING if state in ("fire", "urgent warning", "warning", "blind", "faulty") else logging.INFO
         log.log(level, "%s %s: %s", event.type, subject, ", ".join(filter(None, (state, detail))))

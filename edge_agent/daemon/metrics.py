@@ -1,6 +1,7 @@
 """Prometheus metrics. Labels come from the site file or from fixed sets, never from a payload."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING, get_args
@@ -26,6 +27,8 @@ ITEMS_PER_TURN = 200
 
 SITE_GAUGES = {
     "zone_state": "1 for the state that the zone is in.",
+    "zone_urgent": "1 while someone must look: a fire or an urgent warning.",
+    "zone_sensitivity_info": "The sensitivity in force. Absent while it is normal.",
     "zone_belief": "Belief in fire.",
     "zone_plausibility": "Plausibility of fire.",
     "zone_conflict": "Conflict between the zone's sensors.",
@@ -111,8 +114,14 @@ class Metrics(Collector):
             for result in get_args(Result):
                 results.add_metric([name, result], queue.results[result])
         yield results
-        waiting = sum(not incident.acknowledged for incident in self._incidents.open.values())
-        yield GaugeMetricFamily("edge_agent_unacknowledged_incidents", "Fires that nobody has acknowledged.", waiting)
+        waiting = Counter(each.alarm.state for each in self._incidents.open.values() if not each.acknowledged)
+        yield _gauge("unacknowledged_incidents", "Fires that nobody has acknowledged.", [], [([], waiting["fire"])])
+        yield _gauge(
+            "unacknowledged_urgent_warnings",
+            "Urgent warnings that nobody has acknowledged.",
+            [],
+            [([], waiting["warning"])],
+        )
 
     def _of_models(self) -> Iterator[Metric]:
         models = (
@@ -150,6 +159,9 @@ async def _site_gauges(live: LiveSite) -> str:
         zone, labels = engine.zone_status(name), f"zone={_quoted(name)}"
         for state in get_args(State):
             add("zone_state", f'state="{state}",{labels}', zone.state == state)
+        add("zone_urgent", labels, zone.urgent)
+        if zone.sensitivity != "normal":
+            add("zone_sensitivity_info", f'sensitivity="{zone.sensitivity}",{labels}', 1)
         add("zone_belief", labels, zone.belief)
         add("zone_plausibility", labels, zone.plausibility)
         add("zone_conflict", labels, zone.conflict)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_agent.config.site import Site
+from edge_agent.engine.alarms.steps import step_of
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError, RunError
 from edge_agent.events import Event, ReportFault
@@ -53,7 +54,7 @@ class ModelUpdater:
         return await in_thread(install.listing, self.store, self._live.site, self._waiting_for)
 
     def on_events(self, events: Sequence[Event]) -> None:
-        if any(event.type == "reset" for event in events):
+        if any(event.type in ("reset", "closed") for event in events):
             self._reset_at = self._live.now()
 
     async def offer(self, data: bytes, expected: int | None = None) -> None:
@@ -120,8 +121,8 @@ class ModelUpdater:
 
     def _unrest(self) -> str | None:
         for zone in self._live.site.zones:
-            if (state := self._live.engine.zone_status(zone).state) in ("warning", "fire"):
-                return f"the end of the {state} in {zone}"
+            if (step := step_of(self._live.engine.zone_status(zone))) in ("warning", "urgent", "fire"):
+                return f"the end of the {'urgent warning' if step == 'urgent' else step} in {zone}"
         return "the last incident to be stored" if self._live.now() - self._reset_at < SETTLE_S else None
 
     async def _take_over(self, version: int) -> bool:

@@ -17,6 +17,7 @@ from edge_agent.delivery.link import Link
 from edge_agent.delivery.notification import Notification, Priority, SendError
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.sender_queue import SenderQueue
+from edge_agent.engine.alarms.steps import WORST_FIRST, step_of
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError, RunError
 from edge_agent.events import Event, Payload, ReportFault, SensorEvent, SiteUpdate
@@ -161,14 +162,14 @@ class Uplink:
 
     def _status(self) -> Event:
         live, state = self._live, self._updater.store.state
-        zones, faults = {}, dict(self._faults)
+        troubled, faults = [], dict(self._faults)
         for event in live.engine.latest_events() if self._client else ():
             if isinstance(event, SensorEvent):
                 if event.health == "faulty":
                     faults[event.sensor] = event.reason or ""
             elif event.state != "normal":
-                zones[event.zone] = event.state
-        worst_first = sorted(zones.items(), key=lambda item: ("fire", "warning", "blind").index(item[1]))
+                troubled.append(event)
+        worst_first = sorted(troubled, key=lambda event: WORST_FIRST.index(step_of(event)))[:LISTED]
         keys: dict[str, Any] = {
             "agent": live.site.mqtt.agent,
             "version": state.active,
@@ -180,7 +181,8 @@ class Uplink:
         if self._client:
             listed = {what: why[:300] for what, why in itertools.islice(faults.items(), LISTED)}
             keys |= {"release": _release(), "sensors": len(live.site.sensor)}
-            keys |= {"zones": dict(worst_first[:LISTED]), "faults": listed}
+            keys |= {"zones": {event.zone: event.state for event in worst_first}, "faults": listed}
+            keys["urgent"] = [event.zone for event in worst_first if step_of(event) == "urgent"]
         return self._update("status", keys)
 
     async def _send_statuses(self, client: HubClient) -> None:

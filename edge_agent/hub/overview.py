@@ -21,6 +21,7 @@ from edge_agent.hub.registry import is_live_site
 SILENT_AFTER_S = 900.0
 ALARMS_SHOWN = 50
 CONDITIONS = ("fire", "warning", "silent", "blind", "faulty", "never heard", "ok")  # the most urgent first
+STEPS = ("fire", "urgent", *CONDITIONS[1:])  # as people are shown them
 
 
 def overview(database: Database) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def overview(database: Database) -> dict[str, Any]:
         last = connection.execute(sa.select(settings).where(settings.c.name == "last_round")).first()
         history = rollout.history(connection)
     return {
-        "gateways": sorted(listed, key=lambda gateway: (CONDITIONS.index(gateway["condition"]), gateway["site"])),
+        "gateways": sorted(listed, key=lambda gateway: (STEPS.index(gateway["step"]), gateway["site"])),
         "alarms": recent,
         "releases": [release | {"created": iso_time(release["created"])} for release in history],
         "last_round": last and {"time": iso_time(last.time), **orjson.loads(last.value)},
@@ -42,13 +43,16 @@ def overview(database: Database) -> dict[str, Any]:
 
 def _gateway(site: str, agent: str | None, seen: float | None, status: dict[str, Any] | None) -> dict[str, Any]:
     if seen is None or status is None:
-        return {"site": site, "agent": None, "condition": "never heard", "seen": None, "version": None}
+        unheard = {"condition": "never heard", "step": "never heard", "urgent": []}
+        return {"site": site, "agent": None, "seen": None, "version": None} | unheard
     # A fire stays on show when its gateway falls silent.
     holds = {*status["zones"].values(), "faulty" if status["faults"] else "ok"}
     if time.time() - seen > SILENT_AFTER_S:
         holds.add("silent")
     condition = next(condition for condition in CONDITIONS if condition in holds)
-    return status | {"site": site, "agent": agent or None, "condition": condition, "seen": iso_time(seen)}
+    urgent = status.get("urgent", [])  # a hub of release 0.1.0 stored none
+    trouble = {"condition": condition, "step": "urgent" if urgent and condition != "fire" else condition}
+    return status | {"site": site, "agent": agent or None, "urgent": urgent, "seen": iso_time(seen)} | trouble
 
 
 @cache
@@ -57,7 +61,7 @@ def _template() -> jinja2.Template:
 
 
 def page(fleet: dict[str, Any]) -> str:
-    return _template().render(fleet, counts=Counter(gateway["condition"] for gateway in fleet["gateways"]))
+    return _template().render(fleet, counts=Counter(gateway["step"] for gateway in fleet["gateways"]))
 
 
 class FleetMetrics:
@@ -77,6 +81,8 @@ class FleetMetrics:
         if not fleet:
             return
         heard = [gateway for gateway in fleet["gateways"] if gateway["seen"]]
+        urgent = sum(bool(gateway["urgent"]) for gateway in heard)
+        yield GaugeMetricFamily("edge_agent_hub_urgent_gateways", "Gateways with an urgent warning.", urgent)
         conditions = dict.fromkeys(CONDITIONS, 0) | Counter(gateway["condition"] for gateway in fleet["gateways"])
         states = dict.fromkeys(("canary", "released", "halted"), 0) | Counter(r["state"] for r in fleet["releases"])
         for name, text, label, counts in (

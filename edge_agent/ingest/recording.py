@@ -84,7 +84,7 @@ class _Parser:
         self._date = keys.index("date") if split else None
         self._time = keys.index("time") if split else timed[0]
         sample = [self._time_cell(row) for row in table.sample if len(row) > max(timed)]
-        self.times = TimeReader(table, keys[self._time], sample)
+        self.times = TimeReader(table, keys[self._time], sample, site.tzinfo)
         self._sensor, self._value = _first_of(SENSOR_COLUMNS, keys), _first_of(VALUE_COLUMNS, keys)
         self._others = [index for index in range(len(keys)) if index not in timed]
         self.earliest, self.latest, self.passed = LATEST * 2, -LATEST * 2, -LATEST * 2

@@ -2,12 +2,13 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
 from edge_agent.ingest.csv_reader import CsvReader
+from edge_agent.ingest.local_time import MICROS as MICROS
+from edge_agent.ingest.local_time import LocalClock
 
-MICROS = 1_000_000
 DAY = 86_400 * MICROS
 EPOCH_FROM_S = 3e8  # 1979: a smaller number is seconds since some start
 LATEST = 250_000_000_000 * MICROS  # within the years that a date can have
@@ -19,7 +20,7 @@ _NAME = re.compile(
 )
 _SERIAL = re.compile(r"(3[6-9]|[4-6]\d)\d{3}[.,]\d{5,}")  # a time of day in this century, in such days
 _CLOCK = re.compile(
-    r"(?:^|[ T,_]+)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$",
+    r"(?:^|[ T,_]+)(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?$",
     re.IGNORECASE,
 )
 _YEAR_LAST = ("%d.%m.", "%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d-%b-", "%d %b ", "%d %B ", "%b %d, ", "%B %d, ")
@@ -40,23 +41,26 @@ def _midnights(date: str) -> dict[str, int]:
     return found
 
 
-def _split(text: str) -> tuple[str, int | None]:
-    """The date as text, and the time of day in UTC if there is one."""
+def _split(text: str) -> tuple[str, int | None, bool]:
+    """The date as text, the time of day if there is one, and whether that is known to be in UTC."""
     if not (match := _CLOCK.search(text)):
-        return text, None
-    hours, minutes, seconds, half, zone_hours, zone_minutes = match.groups()
+        return text, None, False
+    hours, minutes, seconds, half, utc, zone_hours, zone_minutes = match.groups()
     hour = int(hours) % 12 + 12 * (half.lower() == "pm") if half else int(hours)
     offset = int(zone_hours) * 60 + int(zone_hours[0] + (zone_minutes or "0")) if zone_hours else 0
     whole = (hour * 60 + int(minutes) - offset) * 60 * MICROS
-    return text[: match.start()], whole + round(float((seconds or "0").replace(",", ".")) * MICROS)
+    clock = whole + round(float((seconds or "0").replace(",", ".")) * MICROS)
+    return text[: match.start()], clock, bool(utc or zone_hours)
 
 
 class TimeReader:
     """Reads seconds, epoch times, dates or times of day. The first row decides which, and the rest must agree."""
 
-    def __init__(self, table: CsvReader, key: str, sample: list[str]) -> None:
+    def __init__(self, table: CsvReader, key: str, sample: list[str], zone: tzinfo | None = None) -> None:
+        """A date without an offset is in `zone`, unless the column's name says UTC. With no zone it is in UTC."""
         self._table = table
         name = _NAME.fullmatch(key)
+        self._local = LocalClock(zone) if zone and not (name and name[1] == "utc") else None
         self._unit: float | None = UNITS.get(name[1]) if name else None
         self._is_serial = bool(name and name[1] == "days")
         self._may_be_serial = not self._unit and any(_SERIAL.fullmatch(cell.strip()) for cell in sample[:20])
@@ -92,7 +96,7 @@ class TimeReader:
 
     def _from_number(self, number: float, text: str) -> tuple[str, int]:
         if self._is_serial and 0 < number < 1e6:
-            return "a date", round((number - SERIAL_OF_1970) * DAY / 1000) * 1000
+            return "a date", self._real(round((number - SERIAL_OF_1970) * DAY / 1000) * 1000, text)
         if self._may_be_serial:
             raise self._table.error(
                 f'{text!r} may be seconds or a spreadsheet\'s date: name the column "time (s)" or "time (days)"'
@@ -115,17 +119,25 @@ class TimeReader:
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
-            date, clock = _split(text)
+            date, clock, in_utc = _split(text)
         else:
-            return "a date", round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * MICROS)
+            micros = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * MICROS)
+            return "a date", micros if moment.tzinfo else self._real(micros, text)
         if date or clock is None:
-            return "a date", self._midnight(date, text) + (clock or 0)
+            micros = self._midnight(date, text) + (clock or 0)
+            return "a date", micros if in_utc else self._real(micros, text)
         if text.count(":") == 1:
             raise self._table.error(f"{text!r} may be hours and minutes, or minutes and seconds: write HH:MM:SS")
         if self._previous_clock - clock > DAY // 2:
             raise self._table.error(f"{text!r} seems to be on another day: add the date to each time")
         self._previous_clock = clock
         return "a time of day", clock
+
+    def _real(self, shown: int, text: str) -> int:
+        try:
+            return self._local.real(shown) if self._local else shown
+        except (ValueError, OverflowError) as error:
+            raise self._table.error(f"{text!r} {error}: write the times with their offset, such as +01:00") from None
 
     def _midnight(self, date: str, text: str) -> int:
         found = _midnights(date)

@@ -16,8 +16,8 @@ def run(*arguments):
     return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
 
 
-def write_site(folder, *sensors):
-    (folder / "site.toml").write_text(tomli_w.dumps({"site": "a", "state_dir": "state", "sensor": sensors}))
+def write_site(folder, *sensors, **keys):
+    (folder / "site.toml").write_text(tomli_w.dumps({"site": "a", "state_dir": "state", "sensor": sensors} | keys))
     return folder / "site.toml"
 
 
@@ -55,7 +55,8 @@ def test_a_bad_site_file_exits_two(tmp_path):
 
 def test_replay_gives_the_published_form_of_events_and_stores_nothing(tmp_path):
     write_site(tmp_path, analog("smoke"), analog("heat"))
-    rows = "time,smoke,heat\n2027-01-02T10:15:00Z,0,0\n2027-01-02T10:15:05.12Z,2,2\n2027-01-02T10:17:00Z,,\n"
+    rows = "time,smoke,heat\n2027-01-02T10:15:00Z,0,0\n2027-01-02T10:15:03Z,2,2\n"
+    rows += "2027-01-02T10:15:05.12Z,2,2\n2027-01-02T10:17:00Z,,\n"
     (tmp_path / "rows.csv").write_text(rows)
     events = replayed(tmp_path, "rows.csv")
     fire = next(event for event in events if event.get("state") == "fire")
@@ -74,7 +75,45 @@ def test_replay_scores_frames(tmp_path):
     for n in range(10):
         (tmp_path / f"{n}.jpg").write_bytes(rgb_frame(fire=float(n >= 5), seed=n))
     (tmp_path / "rows.csv").write_text("time,rgb\n" + "".join(f"{5 * n},{n}.jpg\n" for n in range(10)))
-    assert [(event["state"], event["t"] >= 25) for event in replayed(tmp_path, "rows.csv")] == [("warning", True)]
+    seen = [(event["state"], event["urgent"], event["t"] >= 25) for event in replayed(tmp_path, "rows.csv")]
+    assert seen == [("warning", True, True)]
+
+
+def test_replay_tells_an_urgent_warning_from_a_plain_one(tmp_path):
+    (tmp_path / "rows.csv").write_text("time,gas\n0,0\n5,2\n10,2.1\n")
+    text = run("replay", "-c", write_site(tmp_path, analog("gas")), tmp_path / "rows.csv").stdout
+    parts = ["0:00:05  room  WARNING", "0:00:10  room  URGENT   gas is past its level", "Zones: 1 urgent"]
+    assert sorted(parts, key=text.index) == parts
+
+
+def test_replay_follows_a_schedule_in_the_sites_time_and_says_when_it_cannot(tmp_path):
+    zone = {"id": "room", "schedule": [{"from": "06:00", "to": "18:00", "sensitivity": "low"}]}
+    site = write_site(tmp_path, analog("smoke"), analog("gas"), timezone="Asia/Tokyo", zone=[zone])
+
+    def replay(stamp):
+        levels = {t: 0.7 * t / 600 for t in range(0, 600, 5)}
+        rows = "".join(f"{stamp}:{t // 60:02}:{t % 60:02},{level},{level}\n" for t, level in levels.items())
+        (tmp_path / "rows.csv").write_text(f"time,smoke,gas\n{rows}")
+        result = run("replay", "-c", site, tmp_path / "rows.csv")
+        return "FIRE" in result.stdout, "the schedule of room was not followed" in result.stderr
+
+    assert [replay("2027-01-04 12"), replay("2027-01-04 22"), replay("12")] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
+
+
+def test_decode_reads_a_contact_and_a_particle_counter(tmp_path):
+    counter = {"id": "dust", "zone": "room", "topic": "tele/a/SENSOR", "field": "PMS5003.PM2.5"}
+    site = write_site(tmp_path, binary("contact", binary=None, active_low=True), counter)
+    for topic, payload, meaning in (
+        ("contact", "OFF", "contact: ALARM"),
+        ("contact", "ON", "contact: no alarm"),
+        ("tele/a/SENSOR", '{"PMS5003": {"PM2.5": 12}}', "dust: 12 ug/m3 (alarm at 500)"),
+    ):
+        (tmp_path / "payload").write_text(payload)
+        assert run("decode", "-c", site, topic, tmp_path / "payload").stdout.strip() == meaning
 
 
 @pytest.mark.parametrize("course", [*FIRES, *NUISANCES])

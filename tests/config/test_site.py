@@ -97,4 +97,4 @@ def test_any_values_give_a_sensor_or_a_message(keys):
 
 
 def test_the_example_site_is_valid():
-    assert len({s.kind for s in load_site(Path(__file__).parents[2] / "deploy/site.toml").sensor}) == 6
+    assert len({s.kind for s in load_site(Path(__file__).parents[2] / "deploy/site.toml").sensor}) == 7

@@ -17,7 +17,9 @@ SITE = {
         sensor("dark-smoke", "smoke", "dark", binary=True),
         sensor("leak-gas", "gas", "leak", unit="ppm", baseline=0, period="on_change"),
         sensor("hot-smoke", "smoke", "hot", binary=True),
-    ]
+        sensor("blip-gas", "gas", "blip", period=59, max_silence=3600),
+    ],
+    "zone": [{"id": "calm", "schedule": [{"sensitivity": "low"}]}],
 }
 
 
@@ -31,20 +33,40 @@ def get(agent, path):
 def troubled(plant):
     for name, payload in {"lame-smoke": "?", "dark-smoke": "?", "leak-gas": "80", "hot-smoke": "ON"}.items():
         plant.client.publish(f"plant/{name}", payload)
-    plant.client.wait_event(state="fire")
+    plant.client.publish("plant/blip-gas", "30")  # the newer of the two warnings, and the lesser
+    plant.client.wait_event(zone="blip", state="warning")
     return plant
 
 
 def test_zones_come_worst_first_and_the_counts_cover_those_left_out(troubled):
-    assert [zone["zone"] for zone in get(troubled, "status")["zones"]] == ["hot", "leak", "dark", "lame", "calm"]
+    keys = ("zone", "state", "urgent", "step", "sensitivity")
+    assert [tuple(map(zone.get, keys)) for zone in get(troubled, "status")["zones"]] == [
+        ("hot", "fire", True, "fire", "normal"),
+        ("leak", "warning", True, "urgent", "normal"),
+        ("blip", "warning", False, "warning", "normal"),
+        ("dark", "blind", False, "blind", "normal"),
+        ("lame", "normal", False, "normal", "normal"),
+        ("calm", "normal", False, "normal", "low"),
+    ]
     status = get(troubled, "status?limit=1")
-    assert (len(status["zones"]), status["matching"]) == (1, 5)
-    counts = {"fire": 1, "warning": 1, "blind": 1, "normal": 2, "zones": 5, "sensors": 7, "faulty": 2, "shelved": 0}
-    assert status["counts"] == counts
+    assert (len(status["zones"]), status["matching"]) == (1, 6)
+    counts = {"fire": 1, "urgent": 1, "warning": 2, "blind": 1, "normal": 2}
+    assert status["counts"] == counts | {"zones": 6, "sensors": 8, "faulty": 2, "shelved": 0}
 
 
-def test_a_search_hides_no_fire(troubled):
-    assert [zone["zone"] for zone in get(troubled, "status?search=CALM")["zones"]] == ["hot", "calm"]
+def test_the_metrics_the_log_and_the_incidents_tell_an_urgent_warning_from_a_fire_and_a_warning(troubled):
+    assert [troubled.metric("edge_agent_zone_urgent", zone=zone) for zone in ("hot", "leak", "blip")] == [1, 1, 0]
+    assert troubled.metric("edge_agent_zone_state", state="fire") == 1
+    assert troubled.metric("edge_agent_unacknowledged_incidents") == 1
+    assert troubled.metric("edge_agent_unacknowledged_urgent_warnings") == 1
+    assert troubled.metric("edge_agent_zone_sensitivity_info", zone="calm", sensitivity="low") == 1
+    assert "zone leak: urgent warning, leak-gas" in troubled.log and "zone blip: warning," in troubled.log
+    incidents = get(troubled, "incidents")["incidents"]
+    assert {incident["zone"]: incident["state"] for incident in incidents} == {"hot": "fire", "leak": "warning"}
+
+
+def test_a_search_hides_no_fire_and_no_urgent_warning(troubled):
+    assert [zone["zone"] for zone in get(troubled, "status?search=CALM")["zones"]] == ["hot", "leak", "calm"]
 
 
 def test_a_waiting_request_is_answered_with_the_next_event(troubled):
@@ -108,8 +130,9 @@ def test_a_real_site_has_no_demo_buttons_and_serves_only_the_consoles_files(plan
 
 def test_the_status_command_gives_the_same_overview(troubled):
     text = CliRunner().invoke(cli, ["status", "-c", str(troubled.site_path)]).stdout
-    assert text.startswith("plant1: 1 fire, 1 warning, 1 blind, 2 normal; 2 of 7 sensors faulty; broker connected")
-    parts = ["FIRE     hot", "NOT acknowledged", "80 ppm, past its level of 50", "BLIND", "lame-smoke: faulty, invalid"]
+    assert text.startswith("plant1: 1 fire, 1 urgent, 1 warning, 1 blind, 2 normal; 2 of 8 sensors faulty; broker conn")
+    parts = ["FIRE     hot", "NOT acknowledged", "URGENT   leak", "80 ppm, past its level of 50", "WARNING  blip"]
+    parts += ["BLIND", "lame-smoke: faulty, invalid", "sensitivity is low"]
     assert sorted(parts, key=text.index) == parts
     as_json = CliRunner().invoke(cli, ["status", "--url", troubled.url, "--json"]).stdout
     assert json.loads(as_json)["counts"] == get(troubled, "status")["counts"]

@@ -20,7 +20,10 @@ SITE = {
         sensor("lab-rgb", "rgb", "lab", period="on_change"),
         sensor("lab-ir", "ir", "lab", period="on_change"),
         sensor(MARKUP, "smoke", MARKUP, binary=True),
+        sensor("cell-h2", "gas", "cells", binary=True),
+        sensor("cell-panel", "contact", "cells"),
     ],
+    "zone": [{"id": "cells", "sensitivity": "high"}],
     "operator": [{"name": "guest", "token": VIEWER, "role": "viewer"}],
 }
 
@@ -72,6 +75,47 @@ def test_a_fire_among_2000_zones_comes_to_the_top_of_a_phone_and_is_seen_through
     assert all(url.startswith(plant.url) for url in requests)
 
 
+def test_an_urgent_warning_is_seen_on_every_page_closes_is_reset_and_becomes_a_fire(plant, page):
+    page.goto(f"{plant.url}/#token={plant.token}")
+    page.get_by_role("searchbox").fill("room-7")
+    plant.client.publish("plant/cell-h2", "ON")
+    cells = card(page, "cells")
+    expect(cells.get_by_text("Urgent warning", exact=True)).to_be_in_viewport(ratio=1)
+    expect(cells).to_contain_text("Sensitivity is high")
+    expect(page).to_have_title(re.compile("^URGENT in cells"))
+    expect(button(cells, "Reset")).to_have_count(0)
+
+    page.get_by_role("link", name="History").click()
+    expect(page.locator(".banner.urgent")).to_contain_text("Urgent warning in cells")
+    page.get_by_role("row", name="Urgent warning").get_by_role("link").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Urgent warning in cells")
+    page.get_by_role("link", name="The zone now").click()
+    button(cells, "Acknowledge the urgent warning").click()
+    expect(cells).to_contain_text("Acknowledged")
+    plant.client.publish("plant/cell-h2", "OFF")
+    expect(cells).to_contain_text("Normal")
+
+    plant.client.publish("plant/cell-h2", "ON")
+    expect(button(cells, "Acknowledge")).to_be_visible()
+    plant.client.publish("plant/cell-h2", "OFF")
+    button(cells, "Reset").click()
+    page.get_by_label("Real danger").check()
+    button(page.get_by_role("dialog"), "Reset").click()
+    assert plant.client.wait_event(type="reset", zone="cells")["outcome"] == "real"
+
+    plant.client.publish("plant/cell-h2", "ON")
+    button(cells, "Acknowledge").click()
+    expect(cells).to_contain_text("Acknowledged")
+    plant.client.publish("plant/cell-panel", "ON")
+    expect(button(cells, "Acknowledge the fire")).to_be_visible()
+    expect(cells.get_by_role("list", name="Evidence")).to_contain_text("Contact")
+    cells.get_by_role("link", name="Incident").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Fire in cells")
+    expect(page.locator("section", has_text="Timeline")).to_contain_text(
+        re.compile("Urgent warning.*Acknowledged.*Fire")
+    )
+
+
 def test_a_zone_shows_its_frames_and_traces_and_takes_a_shelf_a_permit_and_a_drill(plant, page):
     plant.client.publish("plant/lab-gas", "12.5")
     plant.client.publish("plant/lab-rgb", rgb_frame(0, 1))
@@ -97,6 +141,7 @@ def test_a_zone_shows_its_frames_and_traces_and_takes_a_shelf_a_permit_and_a_dri
 
     button(page, "Hot work").click()
     dialog.get_by_label("Smoke").uncheck()
+    expect(dialog.get_by_label("Contact")).to_have_count(0)
     button(dialog, "Start permit").click()
     assert plant.client.wait_event(type="permit", zone="lab")["kinds"] == ["rgb", "ir", "flame"]
     expect(page.get_by_role("region", name="lab-rgb")).to_contain_text("Under permit")
@@ -170,5 +215,8 @@ def test_a_visitor_to_the_demo_breaks_a_sensor_makes_steam_and_starts_a_fire(pag
     expect(page.get_by_text("workshop-smoke is faulty")).to_be_visible()
     expect(card(page, "wash-bay")).to_contain_text("Warning")
     expect(card(page, "warehouse").get_by_text("Fire", exact=True)).to_be_visible()
+    page.get_by_role("combobox").select_option("boiler-room")
+    button(page, "Leak gas").click()
+    expect(card(page, "boiler-room")).to_contain_text("Urgent warning")
     demo.terminate()
     assert (demo.wait(TIMEOUT), list(tmp_path.iterdir())) == (0, [])

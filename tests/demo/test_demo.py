@@ -6,12 +6,17 @@ import re
 import socket
 import subprocess
 import sys
+from itertools import groupby
 
 import pytest
+from rich.console import Console
 from support.brokers import TIMEOUT
+from support.rooms import Room
 
+from edge_agent.cli.demo.plant import PERIOD_S, ROOMS, Plant, sensor_tables
 from edge_agent.cli.demo.show import reserved_address
-from edge_agent.readings import KINDS
+from edge_agent.cli.demo.views import zone_table
+from edge_agent.readings import KINDS, SCALAR_KINDS
 
 
 @pytest.fixture
@@ -44,6 +49,7 @@ def test_a_fault_gives_no_alarm_steam_a_warning_and_then_it_ends_after_the_fire(
         ("warehouse", "faulty"),
         ("boiler-room", "fire"),
     ]
+    assert {event["zone"] for event in events if event.get("urgent")} == {"boiler-room"}
     fire = next(event for event in events if event.get("state") == "fire")
     assert {item["kind"] for item in fire["evidence"] if item["p_fire"] is not None} == set(KINDS)
     assert list(tmp_path.iterdir()) == []
@@ -59,6 +65,24 @@ def test_a_terminal_gets_a_live_view_for_the_seconds_asked(start_demo):
             shown += chunk
     assert demo.wait(TIMEOUT) == 0
     assert re.search(r"Console: +http://127.0.0.1:\d+.*belief in fire.*boiler-room +normal", shown.decode(), re.DOTALL)
+
+
+def test_the_live_view_names_an_urgent_warning():
+    room, screen = Room("gas").run(60).run(30, {"gas": 1.5}), Console(record=True, width=100)
+    screen.print(zone_table(room))
+    assert re.search(r"room +URGENT", screen.export_text())
+
+
+@pytest.mark.parametrize("zone", ROOMS)
+def test_steam_that_runs_its_whole_course_calls_nobody(zone):
+    plant, room = Plant(), Room(*(table for table in sensor_tables() if table["kind"] in SCALAR_KINDS))
+    for tick in range(400):
+        if tick in (10, 11, 30):  # an impatient visitor
+            plant.rooms[zone].let_happen("steam")
+        now = tick * PERIOD_S
+        readings = [(now, "-".join(topic.split("/")[1:]), float(value)) for topic, value in plant.readings(PERIOD_S)]
+        room.events += room.engine.step(readings, now)
+    assert [step for step, _ in groupby(room.steps)] == ["warning", "normal"]
 
 
 def test_two_demos_never_pick_the_same_port():

@@ -58,9 +58,10 @@ def test_with_every_model_at_work_the_agent_does_nothing_that_the_unit_forbids(a
         agent.wait(lambda: agent.get("/readyz")[0] == 200)
         client = connect(any_broker)
         frames = {"rgb": rgb_frame(1, 0), "ir": thermal_frame(300, 0)}
-        for kind in KINDS:
+        for kind in KINDS * 2:  # a jump counts once the next reading agrees
             client.publish(f"plant/{kind}", frames[kind] if kind in CAMERA_KINDS else "20")
-        agent.wait_readings(len(KINDS), outcome="scored")
+        for kind in KINDS:
+            agent.wait_readings(1, kind=kind, outcome="scored")
         client.wait_event(state="fire")
     finally:
         for child in psutil.Process(agent.process.pid).children():

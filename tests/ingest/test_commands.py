@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 import zlib
+from itertools import groupby
 from pathlib import Path
 
 import jinja2
@@ -134,9 +135,9 @@ def test_from_a_mixed_fleet_to_an_alert_and_a_recording_that_replays_it(
     assert recorder.wait(TIMEOUT) == 0
 
     def story(events):
-        return [
-            (event["zone"], event.get("state")) for event in events if event["type"] in ("zone", "shutdown_warranted")
-        ]
+        """How often a warning is told before the fire hangs on milliseconds, and `record` has its own clock."""
+        steps = ((e["zone"], e.get("state")) for e in events if e["type"] in ("zone", "shutdown_warranted"))
+        return [step for step, _ in groupby(steps)]
 
     replayed = map(json.loads, run("replay", "-c", agent.site_path, recording, "--json").stdout.splitlines())
     assert story(replayed) == story(client.events())
@@ -155,7 +156,8 @@ def test_discover_and_record_never_overwrite_a_file(tmp_path, decode):
 
 def test_home_assistant_can_follow_each_entity_and_forgets_a_removed_one(any_broker, connect, start_agent):
     client = connect(any_broker, ["#"])
-    agent = start_agent(any_broker, sensor=[sensor(name, "smoke", zone="bay 1", binary=True) for name in ("a", "b")])
+    sensors = [sensor(name, kind, zone="bay 1", binary=True) for name, kind in (("a", "smoke"), ("b", "gas"))]
+    agent = start_agent(any_broker, sensor=sensors)
 
     def shown():
         """What Home Assistant would show: each entity's template, applied to its topic's latest message."""
@@ -169,10 +171,14 @@ def test_home_assistant_can_follow_each_entity_and_forgets_a_removed_one(any_bro
             if (state := latest.get(config["state_topic"])) and latest.get(config["availability_topic"]) == "online"
         }
 
-    agent.wait(lambda: shown() == {"State": "normal", "Fire": "OFF", "Belief": "0", "a health": "ok", "b health": "ok"})
+    zone = {"State": "normal", "Fire": "OFF", "Urgent warning": "OFF", "Belief": "0"}
+    agent.wait(lambda: shown() == zone | {"a health": "ok", "b health": "ok"})
+    client.publish("plant/b", "ON")
+    agent.wait(lambda: {"State": "warning", "Fire": "OFF", "Urgent warning": "ON"}.items() <= shown().items())
     client.publish("plant/b", "garbage")
     client.publish("plant/a", "ON")
     agent.wait(lambda: {"State": "fire", "Fire": "ON", "b health": "faulty"}.items() <= shown().items())
+    assert shown()["Urgent warning"] == "OFF"
     agent.wait(lambda: int(shown()["Belief"]) > 50)
     assert not any(" " in message.topic for message in client.messages if message.topic.startswith("homeassistant/"))
 
@@ -180,4 +186,4 @@ def test_home_assistant_can_follow_each_entity_and_forgets_a_removed_one(any_bro
     agent.reload()
     agent.wait(lambda: any(not payload for payload in client.payloads("homeassistant/sensor/+/b_health/config")))
     late = connect(any_broker, ["homeassistant/+/+/+/config"])
-    wait_until(lambda: len(late.messages) == 4, "the retained announcements")
+    wait_until(lambda: len(late.messages) == 5, "the retained announcements")

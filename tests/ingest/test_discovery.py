@@ -123,3 +123,23 @@ def test_whatever_is_on_the_broker_the_file_loads_and_gains_no_table(name, field
         (f"{name}/heat", {field: anything, f"temp {field}": 20, "unit": unit, "value": anything}),
     )
     assert tomllib.loads(text).keys() <= {"site", "mqtt", "sensor"}
+
+
+def test_a_particle_counter_gives_its_fine_particles_and_nothing_else_in_the_same_unit():
+    exposes = [{"type": "numeric", "property": name, "unit": "µg/m³", "access": 1} for name in ("pm25", "pm10", "hcho")]
+    entity = {"name": "Dust", "dev_cla": "pm25", "unit_of_meas": "μg/m³", "stat_t": "diy/fine"}
+    _, sensors = discover(
+        ("tele/a/SENSOR", {"PMS5003": {"CF2.5": 9, "PM1": 4, "PM2.5": 8, "PM10": 11, "PB2.5": 30}}),
+        ("zigbee2mqtt/bridge/devices", [{"friendly_name": "air", "definition": {"exposes": exposes}}]),
+        ("homeassistant/sensor/fine/config", entity),
+        ("homeassistant/sensor/ozone/config", entity | {"name": "Ozone", "dev_cla": None, "stat_t": "diy/ozone"}),
+        ("hall/sensor/pm_2_5/state", "0", "1"),
+        ("hall/sensor/pm_2_5_aqi/state", "40"),
+    )
+    assert set(sensors) == {
+        "tele/a/SENSOR PMS5003.PM2.5",
+        "zigbee2mqtt/air pm25",
+        "diy/fine",
+        "hall/sensor/pm_2_5/state",
+    }
+    assert {(sensor.kind, sensor.unit, sensor.binary) for sensor in sensors.values()} == {("smoke", "ug/m3", False)}

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.random import Generator
 
 from edge_agent.evaluation.simulation.frames import rgb_frame, thermal_frame
@@ -12,19 +13,20 @@ from edge_agent.evaluation.simulation.plant import FADE_S, SCALES, Course, LiveR
 from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import CAMERA_KINDS, Kind
 
-Happening: TypeAlias = Literal["fire", "steam", "break", "clear"]
+Happening: TypeAlias = Literal["fire", "steam", "leak", "break", "clear"]
 
 PERIOD_S = 0.5
 FRAME_PERIOD_S = 1.0
 CUT_WIRE = -127  # what a DS18B20 reads with its wire cut, and under the range of every sensor here
 NOISE = 0.008
-STEAM_S = 30.0  # a smoke sensor that stayed past its level for minutes would rightly be a fire
+# Only the first gust takes a smoke sensor past its level: a second such reading would rightly call a person.
+GUST_LEVEL, STEAM_LEVEL, STEAM_S = 1.1, 0.9, 30.0
 
 ROOMS: dict[str, tuple[Kind, ...]] = {
     "boiler-room": ("rgb", "ir", "smoke", "gas", "flame", "heat"),
     "wash-bay": ("smoke", "gas", "heat"),
     "warehouse": ("heat", "smoke", "gas", "flame"),
-    "workshop": ("smoke", "flame", "heat"),
+    "workshop": ("smoke", "flame", "heat", "gas"),
 }
 
 # kind: (the level that it tends to; the time constant in seconds). Far faster than life, so that the story is short.
@@ -43,10 +45,15 @@ def _fire(rng: Generator, t: Floats) -> dict[Kind, Floats]:
 
 
 def _steam(rng: Generator, t: Floats) -> dict[Kind, Floats]:
-    return {"smoke": pulse(t, 1.5, 1.5, STEAM_S, FADE_S), "heat": pulse(t, 0.02, 10, STEAM_S, FADE_S)}
+    smoke = np.where(t < 1.5 * PERIOD_S, GUST_LEVEL, pulse(t, STEAM_LEVEL, PERIOD_S / 2, STEAM_S, FADE_S))
+    return {"smoke": smoke, "heat": pulse(t, 0.02, 10, STEAM_S, FADE_S)}
 
 
-COURSES: dict[str, Course] = {"clear": clean_air, "steam": _steam, "fire": _fire}
+def _leak(rng: Generator, t: Floats) -> dict[Kind, Floats]:
+    return {"gas": pulse(t, 1.8, 3, math.inf, FADE_S)}
+
+
+COURSES: dict[str, Course] = {"clear": clean_air, "steam": _steam, "leak": _leak, "fire": _fire}
 
 
 def topic(zone: str, kind: Kind) -> str:
@@ -77,7 +84,7 @@ class Room(LiveRoom):
     def let_happen(self, what: Happening) -> None:
         if what == "break":
             self.broken += [kind for kind in self.levels if kind in SCALES and kind not in self.broken][:1]
-        elif not (what == self.air == "fire"):  # a fire that burns already must not start again from nothing
+        elif what != self.air or (what == "steam" and self.levels["smoke"] < NOISE):  # never on top of itself
             self.start(what)
         if what == "clear":
             self.broken = []

@@ -38,6 +38,7 @@ STORY = (
 VISITOR_CAPTIONS: dict[Happening, str] = {
     "fire": "A fire starts in {}.",
     "steam": "Steam fills {}.",
+    "leak": "Gas leaks in {}.",
     "break": "A sensor's wire breaks in {}.",
     "clear": "The air clears in {}, and its sensors are mended.",
 }

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from edge_agent.delivery.wording import describe
 from edge_agent.engine.alarms.status import SensorStatus
+from edge_agent.engine.alarms.steps import step_of
 from edge_agent.engine.live import LiveSite
 from edge_agent.events import Event, SensorEvent, SystemEvent, ZoneReport
 from edge_agent.readings import KINDS
@@ -21,7 +22,13 @@ from edge_agent.readings import KINDS
 REFRESH_S = 0.25
 LOG_LINES = 7
 BAR_WIDTH = 10
-STYLES = {"fire": "bold white on red", "warning": "bold black on yellow", "blind": "magenta", "faulty": "magenta"}
+STYLES = {
+    "fire": "bold white on red",
+    "urgent": "bold black on dark_orange",
+    "warning": "bold black on yellow",
+    "blind": "magenta",
+    "faulty": "magenta",
+}
 
 
 class View:
@@ -77,7 +84,7 @@ class LiveView(View):
 
     def event(self, event: Event) -> None:
         health = event.health if isinstance(event, SensorEvent | SystemEvent) else ""
-        style = STYLES.get(event.state if isinstance(event, ZoneReport) else health, "")
+        style = STYLES.get(step_of(event) if isinstance(event, ZoneReport) else health, "")
         self._log.append((self._stamp("agent"), Text.assemble((describe(event), style))))
 
     async def follow(self, live: LiveSite) -> None:
@@ -87,19 +94,19 @@ class LiveView(View):
                 log = Table.grid(Column(style="dim", no_wrap=True), Column())
                 for row in self._log:
                     log.add_row(*row)
-                screen.update(Group("", _zones(live), "", log, "", hint), refresh=True)
+                screen.update(Group("", zone_table(live), "", log, "", hint), refresh=True)
                 await asyncio.sleep(REFRESH_S)
 
 
-def _zones(live: LiveSite) -> Table:
+def zone_table(live: LiveSite) -> Table:
     table = Table("zone", "state", "belief in fire", *KINDS, box=None, header_style="dim", padding=(0, 1, 0, 0))
     table.columns[0].no_wrap = table.columns[2].no_wrap = True
     for name, sensors in live.site.zones.items():
         zone = live.engine.zone_status(name)
         cells = {sensor.kind: _cell(live.engine.sensor_status(sensor.id)) for sensor in sensors}
-        state = zone.state if zone.state == "normal" else zone.state.upper()
+        step = step_of(zone)
         bar = f"{'█' * round(zone.belief * BAR_WIDTH):·<{BAR_WIDTH}}{zone.belief:5.0%}"
-        label = Text(f"{state:^9}", STYLES.get(zone.state, ""))
+        label = Text(f"{step if step == 'normal' else step.upper():^9}", STYLES.get(step, ""))
         table.add_row(name, label, bar, *(cells.get(kind, "") for kind in KINDS))
     return table
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from edge_agent.daemon.http.pacing import Pace
 from edge_agent.daemon.http.trends import Series, Trends
 from edge_agent.engine.alarms.policy import SUPPORT
 from edge_agent.engine.alarms.status import SensorStatus, ZoneStatus
+from edge_agent.engine.alarms.steps import WORST_FIRST, step_of
 from edge_agent.engine.live import LiveSite
-from edge_agent.events import State, iso_time
+from edge_agent.events import iso_time
 
 SENSORS_NAMED = 6  # in a zone's summary
-SEVERITY: dict[State, int] = {"fire": 0, "warning": 1, "blind": 2, "normal": 3}
+SEVERITY = {step: place for place, step in enumerate(WORST_FIRST)}
 
 
 class Rank(NamedTuple):
@@ -58,14 +59,16 @@ class SiteView:
         self.trends.add(self._live.now(), values)
 
     async def overview(self, search: str, limit: int) -> dict[str, Any]:
-        """The counts, and the worst zones whose names hold `search`. A search hides no fire. One call at a time."""
+        """The counts, and the worst zones whose names hold `search`. A search hides no alarm. One call at a time."""
         await self._rank_changed_zones()
         ranks, search = self._ranks, search.casefold()
-        names = [name for name in self.zones if search in name.casefold() or not ranks[name].severity]
+        names = [name for name in self.zones if search in name.casefold() or ranks[name].severity <= SEVERITY["urgent"]]
         names.sort(key=ranks.__getitem__)
         severities = Counter(rank.severity for rank in ranks.values())
+        counts: dict[str, int] = {step: severities[SEVERITY[step]] for step in WORST_FIRST}
+        counts["warning"] += counts["urgent"]  # its state is still `warning`
         return {
-            "counts": {state: severities[SEVERITY[state]] for state in get_args(State)}
+            "counts": counts
             | {
                 "zones": len(ranks),
                 "sensors": len(self._site.sensor),
@@ -125,6 +128,9 @@ class SiteView:
         return {
             "zone": name,
             "state": zone.state,
+            "urgent": zone.urgent,
+            "step": step_of(zone),
+            "sensitivity": zone.sensitivity,
             "reason": zone.reason,
             "since": self._time_of_day(zone.since),
             "verdict": zone.verdict,
@@ -175,7 +181,7 @@ class SiteView:
 
 def _rank(zone: ZoneStatus, faulty: int) -> Rank:
     newest_first = 0.0 if zone.state == "normal" else -zone.since
-    return Rank(SEVERITY[zone.state], zone.cleared, zone.acknowledged, not faulty, not zone.shelves, newest_first)
+    return Rank(SEVERITY[step_of(zone)], zone.cleared, zone.acknowledged, not faulty, not zone.shelves, newest_first)
 
 
 def _is_alarmed(status: SensorStatus) -> bool:

@@ -52,13 +52,19 @@ def announcements(site: Site) -> Iterator[tuple[str, dict[str, Any]]]:
     for zone, sensors in site.zones.items():
         events = f"{own}/zone/{zone}"
         yield entity("sensor", zone, zone, "state", **_choice("State", events, "state", get_args(State)))
-        fire = {"state_topic": events, "value_template": "{{ 'ON' if value_json.state == 'fire' else 'OFF' }}"}
-        yield entity("binary_sensor", zone, zone, "fire", **{"name": "Fire", "device_class": "safety"} | fire)
+        yield entity("binary_sensor", zone, zone, "fire", **_alarm("Fire", events, "value_json.state == 'fire'"))
+        urgent = _alarm("Urgent warning", events, "value_json.state == 'warning' and value_json.incident")
+        yield entity("binary_sensor", zone, zone, "urgent", **urgent)
         belief = {"name": "Belief", "unit_of_measurement": "%", "state_class": "measurement"}
         yield entity("sensor", zone, zone, "belief", state_topic=belief_topic(site, zone), **belief)
         for sensor in sensors:
             health = _choice(f"{sensor.id} health", f"{own}/sensor/{sensor.id}", "health", get_args(Health))
             yield entity("sensor", zone, sensor.id, "health", entity_category="diagnostic", **health)
+
+
+def _alarm(name: str, topic: str, condition: str) -> dict[str, Any]:
+    template = f"{{{{ 'ON' if {condition} else 'OFF' }}}}"
+    return {"name": name, "device_class": "safety", "state_topic": topic, "value_template": template}
 
 
 def _choice(name: str, topic: str, field: str, options: Sequence[str]) -> dict[str, Any]:

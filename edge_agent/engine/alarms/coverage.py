@@ -109,7 +109,8 @@ def _together(periods: dict[Family, list[float | None]], alone: dict[Family, Cau
             singly = min(alone[each].delays.get("fire", math.inf) for each in (family, other))
             if "shutdown" in delays or delays.get("fire", math.inf) < singly:
                 delays = {effect: delays[effect] for effect in EFFECTS[2:] if effect in delays}
-                partners.setdefault(tuple((delays | {"fire": min(delays["fire"], singly)}).items()), []).append(other)
+                delays["fire"] = min(delays["fire"], singly)
+                partners.setdefault(tuple(delays.items()), []).append(other)
         for items, others in partners.items():
             *most, last = (f"another {other}" if other == family else str(other) for other in others)
             named = f"{', '.join(most)} or {last}" if most else last
@@ -157,7 +158,8 @@ def _course(family: Family, period: float | None, level: float | None) -> _Cours
 
 @cache
 def _stand_in(family: Family, period: float | None) -> Sensor:
-    return Sensor.model_construct(id="", kind=family.kind, binary=family.binary, period=period or "on_change")
+    kind, binary = family
+    return Sensor.model_construct(id="", zone="", kind=kind, binary=binary, period=period or "on_change")
 
 
 def _effects(disturbed: Sequence[tuple[_Member, Disturbance]], one: bool, belief: float = 0.0) -> tuple[Effect, ...]:

@@ -23,6 +23,7 @@ DEVICE_CLASSES: dict[tuple[str, str], Kind] = {
     ("binary_sensor", "heat"): "heat",
     ("sensor", "carbon_monoxide"): "gas",
     ("sensor", "volatile_organic_compounds_parts"): "gas",
+    ("sensor", "pm25"): "smoke",
     ("sensor", "temperature"): "heat",
 }
 VAGUE_CLASSES = (None, "safety", "problem", "light")

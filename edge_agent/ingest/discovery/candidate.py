@@ -14,9 +14,10 @@ _KIND_WORDS: tuple[tuple[Kind | None, str], ...] = (
     (None, "co2|eco2|dioxide|cpu|chip|esp32|internal|wifi|uptime|bdseq|control|selftest|buzzer|resistance"),
     ("heat", "temperature|temp|heat|thermocouple|objtmp|tempc"),
     ("flame", "flame"),
-    ("smoke", "smoke|obscuration"),
+    ("smoke", "smoke|obscuration|pm25"),
     ("gas", "gas|co|monoxide|tvoc|voc|lel|lpg|methane|ch4|mq"),
 )
+_FINE_PARTICLES = re.compile(r"(?<![a-z])(?:pm|particulate[ _-]matter)[ _<-]*2[ ._,p-]?5(?!\d)")
 
 
 @dataclass
@@ -33,7 +34,8 @@ class Candidate:
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"e?co2|ch4|esp32|[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower())
+    spaced = _FINE_PARTICLES.sub(" pm25 ", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower())
+    return re.findall(r"e?co2|ch4|esp32|pm25|[a-z]+", spaced)
 
 
 def rules_out(name: str) -> bool:
@@ -47,7 +49,12 @@ def rules_out(name: str) -> bool:
 def kind_of(name: str, unit: str | None = None) -> Kind | None:
     words = set(words_of(name))
     by_name = next((kind for kind, listed in _KIND_WORDS if kind and words & set(listed.split("|"))), None)
-    levels = LEVELS.get(canonical_unit(unit or ""))
+    unit = canonical_unit(unit or "")
+    if "pm25" in words:  # and not its count, its index or its mean over a day
+        return "smoke" if unit in ("", "ug/m3") and not words & {"aqi", "index", "count", "avg", "average"} else None
+    if unit == "ug/m3":  # also the unit of coarse dust, ozone and solvents
+        return by_name
+    levels = LEVELS.get(unit)
     return levels.kind if levels and (by_name or levels.kind != "gas") else by_name
 
 

@@ -115,6 +115,8 @@ def _add_levels(candidate: Candidate, values: list[float]) -> None:
         doubts["unit"] = "guessed from the value"
         if HOTTEST_ROOM_F < warmth < 250 or warmth > 330:
             candidate.unusable = "too hot for a room: give its unit, and an alarm_at above its working temperature"
+    elif keys["kind"] == "smoke" and "unit" not in keys and "pm25" in words:
+        keys["unit"], doubts["unit"] = "ug/m3", "assumed for a particle counter"
     elif keys["kind"] == "gas" and "unit" not in keys and {"co", "monoxide"} & set(words):
         keys["unit"], doubts["unit"] = "ppm", "assumed for carbon monoxide"
     elif keys.get("unit") == "ppm" and "alarm_at" not in keys and not {"co", "monoxide"} & set(words):

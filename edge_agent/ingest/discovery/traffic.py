@@ -136,7 +136,20 @@ def _scalar(topic: str, field: str | None, values: list[Any], origin: str, prese
 
 def _sounds_analogue(kind: Kind | None, name: str, sent: list[Any]) -> bool:
     """Clean air reads 0 on many a measuring sensor, too."""
-    measures = {"level", "density", "raw", "value", "ppm", "concentration", "analog", "co", "tvoc", "voc", "temp"}
+    measures = {
+        "level",
+        "density",
+        "raw",
+        "value",
+        "ppm",
+        "concentration",
+        "analog",
+        "co",
+        "tvoc",
+        "voc",
+        "temp",
+        "pm25",
+    }
     return any(type(value) is float for value in sent) or bool(measures & set(words_of(name))) or kind == "heat"
 
 

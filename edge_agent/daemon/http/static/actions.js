@@ -2,7 +2,7 @@
 
 import { call, session, signIn } from "./api.js";
 import { h } from "./dom.js";
-import { KINDS, OUTCOMES, duration } from "./words.js";
+import { KINDS, STEPS, duration, outcomes } from "./words.js";
 
 const TOAST_MS = 6000;
 const SPANS_S = [900, 1800, 3600, 7200, 14400, 28800, 86400, 604800];
@@ -86,12 +86,13 @@ async function afterAsking(title, fields, verb, action, done) {
   if (await signedIn()) await ask(title, fields, verb, (data) => send(action(data), done));
 }
 
-// The incident is named, so that a page that is out of date cannot act on a newer fire.
-export const acknowledge = ({ zone, incident }) => atOnce({ action: "ack", zone, incident }, `Acknowledged the fire in ${zone}`);
+// The incident is named, so that a page that is out of date cannot act on a newer alarm.
+export const acknowledge = ({ zone, incident, step }) =>
+  atOnce({ action: "ack", zone, incident }, `Acknowledged the ${STEPS[step].toLowerCase()} in ${zone}`);
 
-export function reset({ zone, incident }) {
-  const outcomes = Object.entries(OUTCOMES).map(([value, label]) => choice("radio", "outcome", value, label, { required: true }));
-  return afterAsking(`Reset ${zone}`, [h("fieldset", {}, h("legend", {}, "What was it?"), outcomes), noteField()], "Reset",
+export function reset({ zone, incident, state }) {
+  const choices = Object.entries(outcomes(state)).map(([value, label]) => choice("radio", "outcome", value, label, { required: true }));
+  return afterAsking(`Reset ${zone}`, [h("fieldset", {}, h("legend", {}, "What was it?"), choices), noteField()], "Reset",
     (data) => ({ action: "reset", zone, incident, outcome: data.get("outcome"), note: data.get("note") }), `Reset ${zone}`);
 }
 
@@ -104,7 +105,8 @@ export function shelve(target) {
 }
 
 export function permit({ zone }) {
-  const kinds = Object.entries(KINDS).map(([kind, label]) => choice("checkbox", "kinds", kind, label, { checked: HOT_WORK_KINDS.includes(kind) }));
+  const inhibitable = Object.entries(KINDS).filter(([kind]) => kind !== "contact");
+  const kinds = inhibitable.map(([kind, label]) => choice("checkbox", "kinds", kind, label, { checked: HOT_WORK_KINDS.includes(kind) }));
   const fields = [h("fieldset.columns", {}, h("legend", {}, "Inhibit these. The others still alarm."), kinds), spanField(), noteField()];
   return afterAsking(`Hot-work permit for ${zone}`, fields, "Start permit", (data) => {
     if (!data.has("kinds")) throw new Error("choose at least one kind of sensor");

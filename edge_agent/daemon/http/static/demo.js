@@ -4,7 +4,7 @@ import { refresh, toast } from "./actions.js";
 import { call } from "./api.js";
 import { h } from "./dom.js";
 
-const BUTTONS = { fire: "Start a fire", steam: "Make steam", break: "Break a sensor", clear: "Clear and mend" };
+const BUTTONS = { fire: "Start a fire", steam: "Make steam", leak: "Leak gas", break: "Break a sensor", clear: "Clear and mend" };
 let chosen = null;
 
 export function demoPanel({ caption, zones }) {

@@ -6,18 +6,18 @@ import { demoPanel } from "./demo.js";
 import { h, icon, patch } from "./dom.js";
 import { incidentPage, incidentsPage } from "./incidents.js";
 import { link } from "./parts.js";
-import { clock, duration } from "./words.js";
+import { STEPS, clock, count, duration } from "./words.js";
 import { zonePage } from "./zone.js";
 import { listing, zonesPage } from "./zones.js";
 
 const STALE_MS = 5000; // the agent answers within 1.5 s even if nothing has happened
 const PAUSE_MS = 200;
 const RETRY_MS = 1000;
-const FIRES_NAMED = 3;
+const ALARMS_NAMED = 3;
 const PAGES = new Map([["zone", zonePage], ["history", incidentsPage], ["incident", incidentPage]]);
 
 const state = { page: zonesPage, id: "", status: null, data: null, missing: null, demo: null, heard: 0, error: null };
-const incidentsShown = new Set();
+const alarmsShown = new Set();
 let following = new AbortController();
 
 const isStale = () => state.error !== null || Date.now() - state.heard > STALE_MS;
@@ -30,7 +30,7 @@ async function follow() {
   for (let after = ""; !signal.aborted; ) {
     try {
       await resume();
-      const query = { after, ...(state.page === zonesPage ? listing : { limit: FIRES_NAMED + 1 }) };
+      const query = { after, ...(state.page === zonesPage ? listing : { limit: ALARMS_NAMED + 1 }) };
       const status = await call("GET", "status", { query, signal });
       const [loaded, demo] = await Promise.all([loadPage(status, signal), status.demo ? call("GET", "demo", { signal }) : null]);
       if (signal.aborted) return;
@@ -65,15 +65,24 @@ function header(stale) {
     session.user ? h("button.account", { onclick: leave, title: `Signed in as ${session.user.name}` }, "Sign out") : h("button.account", { onclick: askToken }, "Sign in"));
 }
 
-function banners(status, stale, fires) {
+const totals = ({ fire, urgent }) => [fire && `${count(fire, "zone")} on fire`, urgent && count(urgent, "urgent warning")].filter(Boolean).join(", ");
+
+/** The worst step, and where. */
+function headline(status, alarms) {
+  if (!alarms.length) return status?.counts.warning ? "Warning" : "";
+  const worst = alarms.filter((zone) => zone.step === alarms[0].step);
+  return `${alarms[0].step.toUpperCase()} in ${worst.slice(0, ALARMS_NAMED).map((zone) => zone.zone).join(", ")}`;
+}
+
+function banners(status, stale, alarms) {
   const { broker, ...faults } = status.faults;
-  const elsewhere = state.page === zonesPage ? [] : fires.filter((zone) => state.page !== zonePage || zone.zone !== state.id);
+  const elsewhere = state.page === zonesPage ? [] : alarms.filter((zone) => state.page !== zonePage || zone.zone !== state.id);
   return [
     stale && h("p.banner.stale", { role: "alert", "data-key": "stale" }, icon("stale"), h("span", {}, h("b", {}, "Stale: no contact with the agent. "),
       `This is how things stood at ${clock(status.time)}, `, h("span", { "aria-hidden": "true" }, `${duration((Date.now() - state.heard) / 1000)} ago.`))),
-    elsewhere.slice(0, FIRES_NAMED).map((zone) => h("a.banner.fire", { href: link("zone", zone.zone), "data-key": `fire ${zone.zone}` }, icon("fire"),
-      h("span", {}, h("b", {}, `Fire in ${zone.zone}: `), zone.reason))),
-    elsewhere.length > FIRES_NAMED && h("a.banner.fire", { href: "#/" }, icon("fire"), h("b", {}, `${status.counts.fire} zones are on fire`)),
+    elsewhere.slice(0, ALARMS_NAMED).map((zone) => h(`a.banner.${zone.step}`, { href: link("zone", zone.zone), "data-key": `alarm ${zone.zone}` }, icon(zone.step),
+      h("span", {}, h("b", {}, `${STEPS[zone.step]} in ${zone.zone}: `), zone.reason))),
+    elsewhere.length > ALARMS_NAMED && h(`a.banner.${alarms[0].step}`, { href: "#/" }, icon(alarms[0].step), h("b", {}, totals(status.counts))),
     !status.broker_connected && h("p.banner.faulty", {}, icon("faulty"), h("span", {}, h("b", {}, "The broker is not connected, so no sensor is heard. "), broker)),
     Object.entries(faults).map(([part, why]) => h("p.banner.faulty", {}, icon("faulty"), h("span", {}, h("b", {}, `Fault in ${part}: `), why))),
   ];
@@ -89,23 +98,24 @@ function content(stale) {
 function draw() {
   const { status } = state;
   const stale = Boolean(status) && isStale();
-  const fires = status?.zones.filter((zone) => zone.state === "fire") ?? [];
+  const alarms = status?.zones.filter((zone) => zone.urgent) ?? [];
   const focused = document.activeElement;
   patch(document.getElementById("app"), h("div", {},
     header(stale),
-    h("div.banners", {}, status && banners(status, stale, fires)),
+    h("div.banners", {}, status && banners(status, stale, alarms)),
     h(`main${stale ? ".is-stale" : ""}`, { tabindex: -1, "data-key": "main" }, content(stale)),
     status && state.demo && demoPanel(state.demo)));
   // An element that has changed places has lost the focus.
   if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
 
-  const alarm = fires.length ? `FIRE in ${fires.slice(0, FIRES_NAMED).map((zone) => zone.zone).join(", ")}` : status?.counts.warning ? "Warning" : "";
+  const alarm = headline(status, alarms);
   document.title = [stale && "STALE", alarm, status?.site, "Fire detection"].filter(Boolean).join(" · ");
   const announcer = document.getElementById("announcer");
   if (announcer.textContent !== alarm) announcer.textContent = alarm;
-  // A new fire must not appear above the part of the page that is in view.
-  if (fires.some((zone) => !incidentsShown.has(zone.incident))) window.scrollTo(0, 0);
-  fires.forEach((zone) => incidentsShown.add(zone.incident));
+  // A new alarm must not appear above the part of the page that is in view.
+  const keys = alarms.map((zone) => `${zone.step} ${zone.incident}`);
+  if (keys.some((key) => !alarmsShown.has(key))) window.scrollTo(0, 0);
+  keys.forEach((key) => alarmsShown.add(key));
 }
 
 async function route() {

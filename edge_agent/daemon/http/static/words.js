@@ -1,9 +1,11 @@
 // Numbers, times and the API's names, as people read them.
 
-export const KINDS = { rgb: "Camera", ir: "Thermal", smoke: "Smoke", gas: "Gas", flame: "Flame", heat: "Heat" };
-export const STATES = { fire: "Fire", warning: "Warning", blind: "Blind", normal: "Normal" };
+export const KINDS = { rgb: "Camera", ir: "Thermal", smoke: "Smoke", gas: "Gas", flame: "Flame", heat: "Heat", contact: "Contact" };
+export const STEPS = { fire: "Fire", urgent: "Urgent warning", warning: "Warning", blind: "Blind", normal: "Normal" };
 export const OUTCOMES = { real: "Real fire", false_alarm: "False alarm", drill: "Drill" };
-const UNITS = { degC: "°C", degF: "°F" };
+/** An urgent warning may be real and no fire. */
+export const outcomes = (state) => (state === "warning" ? { ...OUTCOMES, real: "Real danger" } : OUTCOMES);
+const UNITS = { degC: "°C", degF: "°F", "ug/m3": "µg/m³" };
 
 const digits = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
 const timeOfDay = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });

@@ -24,7 +24,7 @@ const span = (status) => shown.seconds ?? (status.demo ? SPANS_S[0] : SPANS_S.at
 function beliefPanel(zone, time) {
   const { belief, plausibility } = zone.history;
   const pick = (seconds) => h("button", { "aria-pressed": String(seconds === time.seconds), onclick: () => change({ seconds }) }, seconds === 60 ? "1 min" : duration(seconds));
-  return h(`section.panel.belief-panel.${zone.state}`, {},
+  return h(`section.panel.belief-panel.${zone.step}`, {},
     h("header", {}, h("h2", {}, "Belief in fire"), h("div.segments", { role: "group", "aria-label": "Span of time" }, SPANS_S.map(pick))),
     h("dl.facts", {}, fact([h("i.key-trace"), "Belief"], percent(zone.belief)), fact([h("i.key-band"), "Plausibility"], percent(zone.plausibility)),
       fact("Conflict", percent(zone.conflict)), fact("Verdict", plain(zone.verdict))),
@@ -44,6 +44,7 @@ function sensorPanel(sensor, time) {
   return h(`section.panel.sensor${past ? ".past" : ""}`, { "data-key": sensor.sensor, "aria-label": sensor.sensor },
     h("header", {}, h("div", {}, h("h3", {}, KINDS[sensor.kind]), h("span.quiet", {}, sensor.sensor)), h("b.value", {}, amount(sensor, traced(sensor)))),
     h("p.tally", {}, healthBadge(sensor), past && badge("warning", "Past its level"),
+      sensor.health === "ok" && sensor.weight > 0 && sensor.weight < 1 && !sensor.past_level && h("span.quiet", {}, "such a rise is ordinary here"),
       sensor.age !== null && sensor.age >= 10 && h("span.quiet", {}, `heard ${duration(sensor.age)} ago`)),
     chart({ ...time, label: `${sensor.sensor} against its level`, values, low: Math.min(...all), high: Math.max(...all), level }),
     h("footer", {},

@@ -24,7 +24,8 @@ function tile(zone) {
 function tally({ counts }) {
   return h("p.tally", {},
     counts.fire > 0 && badge("fire", `${number(counts.fire)} on fire`),
-    counts.warning > 0 && badge("warning", count(counts.warning, "warning")),
+    counts.urgent > 0 && badge("urgent", count(counts.urgent, "urgent warning")),
+    counts.warning > counts.urgent && badge("warning", count(counts.warning - counts.urgent, "warning")),
     counts.blind > 0 && badge("blind", `${number(counts.blind)} blind`),
     counts.faulty > 0 && badge("faulty", count(counts.faulty, "faulty sensor")),
     counts.shelved > 0 && badge("paused", `${number(counts.shelved)} with a shelf or permit`),
