@@ -99,7 +99,7 @@ def _told(effect: Effect, channels: dict[str, Notify]) -> dict[str, float]:
     if effect == "shutdown":
         return {name: 0 for name, notify in channels.items() if notify.channel == "shutdown"}
     return {
-        name: 0 if effect == "warning" else notify.escalate_after  # a plain warning has nothing to acknowledge
+        name: notify.delay_of(effect)
         for name, notify in channels.items()
         if notify.channel != "shutdown" and notify.hears_of(effect)
     }

@@ -59,8 +59,9 @@ class Notify(Section):
         return severity in self.severity or (severity == "urgent" and "warning" in self.severity)
 
     def delay_of(self, severity: Severity) -> float:
-        """A channel that hears of plain warnings at once must not hear of urgent ones later."""
-        return 0 if severity == "urgent" and self.hears_of("warning") else self.escalate_after
+        """Only incidents escalate, and a channel that hears of plain warnings must not hear of urgent ones later."""
+        escalates = severity == "fire" or (severity == "urgent" and not self.hears_of("warning"))
+        return self.escalate_after if escalates else 0
 
     def covers(self, zone: str | None) -> bool:
         return zone is None or self.zones is None or zone in self.zones

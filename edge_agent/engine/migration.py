@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from edge_agent.engine.alarms.policy import AT_LEVEL_S
+from edge_agent.engine.alarms.policy import AT_LEVEL_S, MIN_HOLD_S
 from edge_agent.engine.health import limits
 
 Saved = dict[str, Any]
@@ -11,7 +11,7 @@ Saved = dict[str, Any]
 def from_format_1(zone: Saved) -> Saved:
     """Format 1 had no urgent warnings, measured no growth, and kept all of a sensor's faults in one table."""
     sensors = {name: sensor | {"monitor": _monitor(sensor["monitor"])} for name, sensor in zone["sensors"].items()}
-    return zone | {"alarm": zone["alarm"] | {"called": {}}, "sensors": sensors}
+    return zone | {"alarm": zone["alarm"] | {"calls": {"sensors": {}}, "hold": MIN_HOLD_S}, "sensors": sensors}
 
 
 def _picked(saved: Saved, *keys: str, times: tuple[str, ...] = ()) -> Saved:
@@ -21,6 +21,8 @@ def _picked(saved: Saved, *keys: str, times: tuple[str, ...] = ()) -> Saved:
 def _monitor(old: Saved) -> Saved:
     faults, raised = old["faults"], [name for name, is_raised in old["flags"].items() if is_raised]
     new: Saved = _picked(old, "value", "has_value", "cached", "started", times=("heard", "guarded_until")) | {
+        "late": False,
+        "stale": False,
         "live_past": 2 if old["seen_rising"] else 0 if old["seen_below"] else None,
         "flags": {"raised": raised} | _picked(old, times=("test_until", "warm_until", "warming_since")),
         "silent": faults.get("silent"),
@@ -50,7 +52,7 @@ def _exceedance(monitor: Saved) -> Saved:
         "agreed": old["past"],
         "recurring": monitor["has_warned"],
         "level": monitor["signal"]["level"] if "signal" in monitor else float(old["past"]),
-        "exposure": min(sum(seconds for _, seconds in old["spans"]) / AT_LEVEL_S, 1.0),
+        "exposure": 0.0 if monitor["faults"] else min(sum(seconds for _, seconds in old["spans"]) / AT_LEVEL_S, 1.0),
         "duty": monitor["history"]["duty"] if "history" in monitor else 0.0,
     }
 
@@ -67,8 +69,9 @@ def _analog(old: Saved) -> Saved:
     # Its disturbances were only counted, so they are kept as rises of no height.
     reliability = old["reliability"]
     disturbances = min(round(reliability["disturbances"]), limits.REMEMBERED)
-    # Format 1 called a slow fire drift within hours, so its verdict is dropped, and the days count from the creep.
-    drift = {"detail": None, "surged_from": None} | ({"crept_since": history["crept"]} if "crept" in history else {})
+    # Format 1 called a slow fire drift within hours, so its verdict stands only if the creep is days old.
+    verdict = faults.get("drift") if history.get("crept", 0.0) <= -limits.DRIFT_S else None
+    drift = {"detail": verdict, "surged_from": None} | ({"crept_since": history["crept"]} if "crept" in history else {})
     return {
         "readings": history["count"],
         "jumped": False,

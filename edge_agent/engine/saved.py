@@ -22,6 +22,19 @@ def times(now: float, **moments: float) -> dict[str, float]:
     return {key: moment - now for key, moment in moments.items() if math.isfinite(moment)}
 
 
+class SavedCall(TypedDict):
+    step: int
+    hold: float
+    level_over_at: NotRequired[float]
+    danger_over_at: NotRequired[float]
+
+
+class SavedCalls(TypedDict):
+    sensors: dict[str, SavedCall]
+    news_at: NotRequired[float]
+    clear_at: NotRequired[float]
+
+
 class SavedAlarm(TypedDict):
     state: State
     phase: str
@@ -29,11 +42,11 @@ class SavedAlarm(TypedDict):
     incident: str | None
     told_cleared: bool
     told_shutdown: bool
-    called: dict[str, int]
-    warned_kinds: dict[Kind, float | None]
+    calls: SavedCalls
+    hold: float
+    warned_kinds: dict[str, float | None]
     since: float
     calm_at: NotRequired[float]
-    news_at: NotRequired[float]
 
 
 class SavedShelf(TypedDict):
@@ -165,6 +178,8 @@ class SavedMonitor(TypedDict):
     value: float | None
     has_value: bool
     cached: bool
+    late: bool
+    stale: bool
     live_past: int | None
     flags: SavedFlags
     silent: str | None

@@ -139,8 +139,7 @@ def load_slot(slot: SensorSlot, state: SavedSensor, buffer: EventBuffer, then: f
         for name in get_args(FlagName):  # or one that is no longer sent would stay raised for ever
             monitor.take_flag(then + downtime, Flag(name, raised=False))
     if downtime:
-        # An open incident keeps its evidence until the sensors speak or fall silent: a restart must not clear it.
-        monitor.resume(then + downtime, downtime, keep_value=slot.alarm.incident is not None)
+        monitor.resume(then + downtime, downtime, slot.alarm.state if slot.alarm.incident else None)
 
 
 def _told(condition: Condition) -> dict[str, Any]:

@@ -188,7 +188,7 @@ class IncidentLog:
         if all(logged.id != event.id for logged in incident.later):
             if isinstance(event, ZoneEvent) and event.incident:
                 # More news of an alarm that nobody has answered must not put off its escalation.
-                if incident.acknowledged or event.state != incident.alarm.state:
+                if incident.acknowledged:
                     incident.since, incident.reminded_s = stamp(), 0.0
                 incident.acknowledged = None
             incident.later.append(event)

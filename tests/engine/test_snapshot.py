@@ -61,7 +61,7 @@ def test_an_unreadable_state_is_refused(state):
 def keys_of(saved, path=()):
     for key, value in saved.items() if isinstance(saved, dict) else ():
         yield saved, key, (*path, key)
-        if key not in ("called", "warned_kinds"):
+        if key not in ("warned_kinds",):
             for part in value if isinstance(value, list) else [value]:
                 yield from keys_of(part, (*path, key))
 
@@ -69,7 +69,7 @@ def keys_of(saved, path=()):
 def test_any_key_that_is_renamed_is_damage():
     room = Room("smoke", "heat", binary("gas")).run(60).run(30, {"smoke": 2, "heat": 2}).act("shelve", sensor="gas")
     state = room.engine.snapshot()
-    places = [place for place in keys_of(state["zones"]["room"]) if place[2][:-1] != ("sensors",)]
+    places = [place for place in keys_of(state["zones"]["room"]) if place[2][-2:-1] != ("sensors",)]
     assert ("alarm", "incident") in [path for _, _, path in places]
     for owner, key, path in places:
         if path[-2:] in (("event", "time"), ("event", "site"), ("event", "urgent")):

@@ -35,6 +35,17 @@ def test_sensors_that_seldom_report_are_not_waited_for_and_are_no_fire_yet(perio
     assert room.say("smoke", 3.0).say("heat", 3.0).steps == ["urgent", "urgent"]
 
 
+def test_a_jump_that_is_reported_on_change_is_borne_out_only_by_staying_for_minutes():
+    room = Room(analog("smoke", period="on_change"), analog("heat", period="on_change")).run(5)
+    room.say("smoke", 3.0).say("heat", 3.0)
+    assert room.run(150, {"smoke": None, "heat": None}).step == "urgent"
+    assert (room.run(60, {"smoke": None, "heat": None}).step, room.of("shutdown_warranted")) == ("fire", [])
+
+
+def test_a_jump_that_settles_just_under_the_level_is_one_warning():
+    assert Room().run(60).say("smoke", 1.2).run(300, {"smoke": 0.9}).steps == ["warning"]
+
+
 def test_it_stays_until_it_is_acknowledged_and_has_cleared():
     room = leaking().run(3600)
     assert (room.step, len(room.of("cleared"))) == ("urgent", 1)
@@ -42,7 +53,7 @@ def test_it_stays_until_it_is_acknowledged_and_has_cleared():
 
     room = leaking().act("ack").run(600, {"gas": lambda t: 1.1 if t % 120 < 60 else 0.9})
     assert room.steps == ["warning", "urgent"]
-    assert room.run(60).steps == ["warning", "urgent", "normal"]
+    assert room.run(70).steps == ["warning", "urgent", "normal"]
     assert room.run(30, {"gas": 1.5}).of("zone")[-1].incident not in (None, room.first("urgent").incident)
 
 
@@ -79,6 +90,52 @@ def test_it_survives_a_restart_and_is_not_told_twice():
     after = Room("gas", "gas-2", "smoke")
     after.events += after.engine.restore(room.engine.snapshot(), 3600)
     assert (after.run(60, {"gas": 1.5}).step, after.events) == ("urgent", [])
+
+
+def test_a_sensor_that_came_down_is_news_again_while_another_keeps_the_incident_open():
+    room = Room("gas", gas("gas-h2", "%LEL")).run(60).run(60, {"gas": 1.5, "gas-h2": ramp(26, 50)}).act("ack")
+    room.run(600, {"gas": 1.5, "gas-h2": 8.8}).events.clear()
+    room.run(100, {"gas": 1.5, "gas-h2": ramp(80, 100, start=8.8)}).act("ack").run(600, {"gas": 1.5, "gas-h2": 2})
+    room.run(30, {"gas": 1.5, "gas-h2": 12})
+    reasons = [event.reason.partition(":")[0] for event in room.of("zone")]
+    assert reasons == ["gas-h2 is past its danger level", "gas-h2 is past its level"]
+
+
+def test_a_camera_that_misses_a_frame_now_and_then_needs_one_acknowledgement():
+    lamp = {"rgb": lambda t: FrameScore(0.4 if t % 20 == 0 else 0.99)}
+    room = Room(camera("rgb", period=1)).run(10, lamp, step=1).act("ack").run(600, lamp, step=1)
+    assert room.steps.count("urgent") == 1 and room.step == "urgent"
+
+
+def test_losing_the_sensor_is_no_all_clear():
+    room = leaking().act("ack").run(300, {"gas": None})
+    assert (room.step, room.of("closed"), room.of("cleared")[0].reason) == ("urgent", [], "gas can no longer tell")
+    assert room.run(60, {"gas": 1.5}).run(300, {"gas": None}).steps.count("urgent") == 1
+    assert room.run(120).step == "normal"
+
+
+def test_a_warm_sensor_that_never_called_keeps_no_incident_open():
+    motor = {"ir": FrameScore(0.0, peak=140)}
+    room = Room("gas", camera("ir")).run(60, motor).run(30, motor | {"gas": 1.5}).act("ack")
+    assert room.run(60, motor).step == "normal"
+
+
+def test_sensors_that_report_later_than_they_should_still_call_and_confirm():
+    room = Room(analog("heat", period=10), analog("smoke", period=10)).run(600, step=10)
+    assert room.run(750, {"heat": ramp(3, 1800), "smoke": ramp(3, 1800)}, step=75).state == "fire"
+    assert Room(analog("gas", period=10)).run(150, step=75).run(75, {"gas": 8}, step=75).step == "urgent"
+
+
+def test_a_value_from_before_a_long_stop_keeps_it_open_and_makes_no_fire():
+    after = Room(binary("flame"))
+    after.engine.restore(Room(binary("flame")).say("flame", 0.0, 1.0).engine.snapshot(), 3600)
+    assert after.run(600).step == "urgent"
+    assert after.say("flame", 1.0).run(180).step == "fire"
+
+
+def test_time_under_a_shelf_brings_no_fire_nearer():
+    room = Room().run(60).act("shelve", sensor="smoke", seconds=600).run(620, {"smoke": 1.2})
+    assert room.steps == ["urgent"]
 
 
 def test_with_confirm_one_any_sensor_makes_a_fire_and_a_glitch_does_not():

@@ -1,7 +1,7 @@
 import pytest
 from support.rooms import Room, analog, binary, camera, puff, ramp
 
-from edge_agent.readings import Cached, Flag, FrameScore
+from edge_agent.readings import Cached, Flag, FrameScore, Supply
 
 FLAMES, NO_FLAMES = FrameScore(0.99), FrameScore(0.01)
 
@@ -97,6 +97,23 @@ def test_dust_on_a_hot_afternoon_is_no_fire():
 def test_a_hot_exhaust_near_a_thermometer_is_no_fire():
     room = Room().run(600).run(900, {"heat": puff(0.25, 300), "gas": puff(0.55, 300), "smoke": puff(0.4, 300)})
     assert set(room.steps) <= {"warning", "normal"}
+
+
+@pytest.mark.parametrize(
+    "other", [{"heat": ramp(0.35, 1800)}, {"smoke": puff(0.33, 1800, lag=180)}], ids=["warm", "hazy"]
+)
+def test_gas_that_builds_up_in_a_warming_or_hazy_hall_is_no_fire(other):
+    assert "fire" not in Room().run(600).run(2400, other | {"gas": ramp(0.8, 1200)}).states
+
+
+def test_a_sensor_on_a_low_supply_that_passes_its_level_is_told_beside_a_standing_warning():
+    room = Room(analog("heat", supply_min=3), "gas").say("heat", Supply(2)).run(600, {"gas": ramp(0.8, 600)})
+    assert "low_supply" in room.run(30, {"gas": 0.8, "heat": 2}).of("zone")[-1].reason
+
+
+def test_two_channels_beyond_their_ranges_warrant_no_shutdown():
+    room = Room(analog("smoke", range=[-1, 5]), analog("heat", range=[-1, 5])).run(60)
+    assert room.run(60, {"smoke": 65535, "heat": 65535}).of("shutdown_warranted") == []
 
 
 def test_a_sensor_that_is_back_in_clean_air_supports_nothing():

@@ -73,7 +73,11 @@ class IncidentApi:
             if incident_of(message.event) == incident.id
         ]
         events = [event.payload() for event in incident.events]
-        details = {"evidence": events[0]["evidence"], "events": events, "deliveries": incident.deliveries + pending}
+        details = {
+            "evidence": incident.alarm.payload()["evidence"],
+            "events": events,
+            "deliveries": incident.deliveries + pending,
+        }
         return json_response(self._with_recording(incident.summary()) | details)
 
     async def _actions(self, request: web.Request) -> web.Response:

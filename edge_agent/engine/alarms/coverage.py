@@ -147,7 +147,8 @@ def _course(family: Family, period: float | None, level: float | None) -> _Cours
     elif family.kind == "rgb":
         return [((limits.SIGHTINGS - 1) * (period or 0.0), past._replace(pictured=True))]
     else:
-        course, agreed = [(0.0, past._replace(jumped=True)), (step, past._replace(seen_rising=bool(period)))], step
+        agreed = period or limits.HELD_JUMP_S
+        course = [(0.0, past._replace(jumped=True)), (agreed, past._replace(seen_rising=bool(period)))]
         if not period:  # a held value bears itself out, but a shutdown waits for a real second reading
             course.append((OPEN_ENDED, past._replace(seen_rising=True)))
     if level is not None:

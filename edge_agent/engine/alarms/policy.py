@@ -41,12 +41,13 @@ THRESHOLDS: dict[Sensitivity, Thresholds] = {
 SUPPORT = 0.5  # the weighted score above which a sensor supports a fire
 PAST_LEVEL_SCORE = 0.9  # the least that a sensor past its level scores, whatever its model says
 MILD_HEAT = 0.6  # sun and machines reach this level, so heat under it may support a fire, and does not warn alone
+GROWN_SHARE = 2 / 3  # of `Thresholds.level`: under it, no climb counts as grown
 AT_LEVEL_S = 150.0
 SLOW_REPORT_S = 60.0  # a sensor that reports this seldom is not waited for before a person is called
 ERRATIC = ("spikes", "noise", "low_supply")
 ERRATIC_READINGS = 4  # in a row, for such a sensor to warn a second time within the hour
 PEGGED, PEGGED_S = ("stuck", "out_of_range"), 900.0  # a short or a fast fire: for so long a second sensor decides which
-LINGERS = 0.8  # an urgent warning has cleared once every sensor is back under this level
+LINGERS = 0.8  # a sensor's call is over once it is back under this share of the level that it passed
 SELF_DECIDING = ("smoke", "heat", "contact")  # a binary detector of these kinds has made its own decision
 NEVER_ALONE: dict[Kind, str] = {
     "gas": "gas alone, which may be a leak or an exhaust",
@@ -65,17 +66,38 @@ def seconds_to_fire(level: float) -> float:
     return AT_LEVEL_S / (1 + 1.5 * (min(max(level, 1), 100) - 1) ** 2)
 
 
+def hold_of(sensor: SensorState) -> float:
+    """How long it must be calm for its call to be over. One that keeps crossing its level gets the longest."""
+    return MAX_HOLD_S if (d := sensor.condition.disturbance) and d.recurring else period_hold(sensor)
+
+
+def period_hold(sensor: SensorState) -> float:
+    return min(max(HOLD_PERIODS * (sensor.config.report_seconds or 0), MIN_HOLD_S), MAX_HOLD_S)
+
+
+def lingering_step(sensor: SensorState) -> int | None:
+    """For a sensor that has called: 2 near its danger level, 1 near its level, else 0. None if it is not heard."""
+    c = sensor.condition
+    if c.suppressed:
+        return 0
+    if (d := c.disturbance) is None:
+        return 0 if c.weight else None
+    return 0 if c.fault in ERRATIC and not c.trusted else max(d.level >= LINGERS, 2 * (d.danger >= LINGERS))
+
+
 def roles_of(sensor: SensorState, thresholds: Thresholds) -> list[Role]:
     """The parts that a sensor plays now.
 
-    past       past its level, perhaps by a glitch        steep      heat that climbs fast
-    calls      past its level, and a person must look     danger     that, and past its danger level
-    lingers    still near its level                       doubts     its score is not yet back to quiet
-    supports   its score says fire                        sure       so surely that it may warn alone
-    grown      it supports, and has not levelled off      seconds    that, by a measured value
-    confirms   past its level, and fit to be a witness    measures   that, by a measured value other than gas
-    decides    it needs no second witness                 rose       it may count towards a shutdown
-    high       it supports, and has grown near its level  permitted  past its level under a hot-work permit
+    Past its level                                   Under it, or past it and fit to be a witness
+    past       perhaps by a glitch                   steep      heat that climbs fast
+    calls      a person must look                    doubts     its score is not yet back to quiet
+    danger     and past its danger level             supports   its score says fire
+    confirms   fit to be a witness                   sure       so surely that it may warn alone
+    measures   and by a value, other than gas        grown      it has climbed on, and is no gas
+    decides    it needs no second witness            high       it has climbed on to near its level
+    rose       it may count towards a shutdown       seconds    it may back a sensor that `measures`
+    permitted  under a hot-work permit
+    erratic    known to cross it for no reason
     """
     c = sensor.condition
     if (d := c.disturbance) is None:
@@ -91,18 +113,18 @@ def _past_level_roles(sensor: SensorState, d: Disturbance) -> list[Role]:
     if d.replayed:
         return ["past"]
     if c.fault in ERRATIC and not c.trusted:
-        return ["past"] if not d.recurring or d.past_readings >= ERRATIC_READINGS else []
-    roles: list[Role] = ["past", "lingers"]
-    if not d.jumped or (config.report_seconds or SLOW_REPORT_S) >= SLOW_REPORT_S:
-        roles += ["calls", "danger"] if d.dangerous else ["calls"]
-    if d.jumped or not (c.trusted or (c.fault in PEGGED and d.faulty_s <= PEGGED_S)):
+        return ["past", "erratic"] if not d.recurring or d.past_readings >= ERRATIC_READINGS else []
+    roles: list[Role] = ["past"]
+    if not d.jumped or d.late or (config.report_seconds or SLOW_REPORT_S) >= SLOW_REPORT_S:
+        roles += ["calls", "danger"] if d.danger >= 1 else ["calls"]
+    if d.jumped or d.stale or not (c.trusted or (c.fault in PEGGED and d.faulty_s <= PEGGED_S)):
         return roles
     roles += ["confirms", "supports", "sure", "high"]
     if sensor.kind != "gas":
         roles.append("grown")
     if d.pictured or sensor.kind == "rgb":
         return roles
-    if d.seen_rising:
+    if d.seen_rising and c.trusted:
         roles.append("rose")
     if sensor.kind != "gas":
         roles += ["measures", "seconds"]
@@ -113,8 +135,8 @@ def _past_level_roles(sensor: SensorState, d: Disturbance) -> list[Role]:
 
 def _under_level_roles(sensor: SensorState, d: Disturbance, thresholds: Thresholds) -> list[Role]:
     c = sensor.condition
-    roles: list[Role] = ["lingers"] if d.level >= LINGERS and c.fault not in ERRATIC else []
-    if d.jumped or not c.trusted:
+    roles: list[Role] = []
+    if d.jumped or d.stale or not c.trusted:
         return roles
     if d.steep and c.weight > SUPPORT:
         roles.append("steep")
@@ -128,7 +150,9 @@ def _under_level_roles(sensor: SensorState, d: Disturbance, thresholds: Threshol
         if _is_high(d, thresholds):
             roles.append("high")
         if _has_grown(sensor.kind, d, thresholds):
-            roles += ["grown"] if d.pictured else ["grown", "seconds"]
+            roles.append("grown")
+        if sensor.kind != "gas" and not d.pictured and _is_lasting(d, thresholds):
+            roles.append("seconds")
     return roles
 
 
@@ -137,8 +161,9 @@ def _is_lasting(d: Disturbance, thresholds: Thresholds) -> bool:
 
 
 def _has_grown(kind: Kind, d: Disturbance, thresholds: Thresholds) -> bool:
-    """Gas does not count: it builds up wherever an engine runs."""
-    return kind != "gas" and _is_lasting(d, thresholds)
+    """Gas does not count, as it builds up wherever an engine runs. Nor does a room that warms, or a little haze."""
+    least = MILD_HEAT if kind == "heat" else thresholds.level * GROWN_SHARE
+    return kind != "gas" and (d.steep or d.level >= least) and _is_lasting(d, thresholds)
 
 
 def _is_high(d: Disturbance, thresholds: Thresholds) -> bool:

@@ -11,8 +11,8 @@ from edge_agent.readings import Kind
 
 # `policy.roles_of` says what each means.
 Role: TypeAlias = Literal[
-    "past", "steep", "supports", "sure", "grown", "calls", "danger", "lingers", "confirms", "measures", "decides",
-    "seconds", "rose", "permitted", "doubts", "high",
+    "past", "steep", "supports", "sure", "grown", "calls", "danger", "confirms", "measures", "decides",
+    "seconds", "rose", "permitted", "erratic", "doubts", "high",
 ]  # fmt: skip
 NAMES_SHOWN = 3
 _KIND_ORDER: tuple[Kind, ...] = ("contact", "heat", "flame", "smoke", "gas", "ir", "rgb")

@@ -10,15 +10,16 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import Site
 from edge_agent.config.zone import Zone
 from edge_agent.engine.alarms import lifecycle, policy
+from edge_agent.engine.alarms.calls import Calls
 from edge_agent.engine.alarms.lifecycle import ACKNOWLEDGED, Phase, Trigger
 from edge_agent.engine.alarms.schedule import Calendar, Schedule
-from edge_agent.engine.alarms.tally import SensorState, Tally
+from edge_agent.engine.alarms.tally import SensorState, Tally, names
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.saved import LONG_AGO, NEVER, SavedAlarm, times
+from edge_agent.engine.saved import NEVER, SavedAlarm, times
 from edge_agent.events import ActionEvent, Event, IncidentChange, IncidentEvent, SensorEvent, State, Verdict, ZoneEvent
-from edge_agent.readings import Kind
 
 MAX_EVIDENCE = 32
+_BACK_UNDER = "no sensor is past its level any more"
 _NOBODY_LEFT = "no sensor is left to tell"
 
 
@@ -51,8 +52,7 @@ class ZoneAlarm:
         self.tally, self.watching = Tally(), len(sensors)
         self.schedule, self.sensitivity = Schedule(keys, calendar), keys.sensitivity
         self.one_is_enough = keys.confirm == "one"
-        slowest = max(sensor.report_seconds or 0 for sensor in sensors)
-        self.hold = min(max(policy.HOLD_PERIODS * slowest, policy.MIN_HOLD_S), policy.MAX_HOLD_S)
+        self.hold = policy.MIN_HOLD_S  # that of the last sensor to play a part
         self.fused: list[float] = list(FusionResult())
         self.advised = False  # the zone's own model sees a fire
         self.quiet = True  # nothing is going on, so a quiet reading cannot change the state
@@ -62,10 +62,8 @@ class ZoneAlarm:
         self.incident: str | None = None
         self.announced_incident: str | None = None  # of the last zone event, which differs for a moment after a close
         self.told_cleared = self.told_shutdown = False
-        self.called: dict[str, int] = {}  # what people were told of each sensor: 1 its level, 2 its danger level
-        self.news: dict[SensorState, int] = {}  # the same, yet to be told
-        self.news_at = LONG_AGO  # the earliest time for more news
-        self.warned_kinds: dict[Kind, float | None] = {}  # how far into the warning each left it, if it has
+        self.calls, self.calls_due = Calls(), NEVER  # and the time of its next news or all-clear
+        self.warned_kinds: dict[str, float | None] = {}  # how far into the warning each left it, if it has
         self.calm_at = NEVER  # when an alarm whose cause is gone is said to be over
 
     @classmethod
@@ -91,13 +89,13 @@ class ZoneAlarm:
         if condition.suppressed == "test" != before.suppressed:
             event = ActionEvent(id=self.buffer.new_id(), type="test", t=now, zone=self.name, by=None, sensor=sensor.id)
             self.buffer.events.append(event)
-        self._assign_roles(sensor)
+        self._assign_roles(now, sensor)
 
     def decide(self, now: float) -> None:
         if (sensitivity := self.schedule.sensitivity(now)) != self.sensitivity:
             self.sensitivity = sensitivity
             for sensor in self.sensors.values():
-                self._assign_roles(sensor)
+                self._assign_roles(now, sensor)
         # An urgent warning that has just closed is no standing warning: what follows it needs signs of its own.
         thresholds, warning = policy.THRESHOLDS[sensitivity], self.state == "warning" and not self.announced_incident
         situation = policy.Situation(
@@ -107,7 +105,7 @@ class ZoneAlarm:
             self._raise_fire(now, rule)
         elif self.incident and self.state == "fire":
             self._hold_latch(now)
-        elif self.incident or self.news:
+        elif self.incident or self.calls.news:
             self._call_person(now)
         if not self.incident:
             self._watch(now, policy.first(policy.WARNING, situation))
@@ -122,7 +120,7 @@ class ZoneAlarm:
     def reset(self) -> None:
         """End the incident. The next `decide` gives the state that follows."""
         self._advance(Trigger.RESET)
-        self.incident, self.calm_at, self.news_at, self.called = None, NEVER, LONG_AGO, {}
+        self.incident, self.calm_at, self.calls = None, NEVER, Calls()
 
     def zone_event(self, now: float) -> ZoneEvent:
         fused = FusionResult(*(round(number, 4) for number in self.fused))
@@ -162,32 +160,28 @@ class ZoneAlarm:
             "incident": self.incident,
             "told_cleared": self.told_cleared,
             "told_shutdown": self.told_shutdown,
-            "called": dict(self.called),
+            "calls": self.calls.save(now),
+            "hold": self.hold,
             "warned_kinds": dict(self.warned_kinds),
-        } | times(now, since=self.since, calm_at=self.calm_at, news_at=self.news_at)
+        } | times(now, since=self.since, calm_at=self.calm_at)
 
     def load(self, saved: SavedAlarm, then: float) -> None:
         self.state, self.phase, self.reason = saved["state"], Phase(saved["phase"]), saved["reason"]
         self.incident, self.told_cleared = saved["incident"], saved["told_cleared"]
         self.told_shutdown, self.warned_kinds = saved["told_shutdown"], saved["warned_kinds"]
-        self.called = {sensor: step for sensor, step in saved["called"].items() if sensor in self.sensors}
+        self.calls.load(saved["calls"], then)
+        self.hold = saved["hold"]
         self.since, self.calm_at = then + saved["since"], then + saved.get("calm_at", NEVER)
-        self.news_at = then + saved.get("news_at", LONG_AGO)
         self.announced_incident = self.incident
-        for due in {self.calm_at, self.news_at} - {NEVER, LONG_AGO}:
-            heapq.heappush(self.buffer.timers, (due, self.name))
+        if self.calm_at < NEVER:
+            heapq.heappush(self.buffer.timers, (self.calm_at, self.name))
 
-    def _assign_roles(self, sensor: SensorState) -> None:
+    def _assign_roles(self, now: float, sensor: SensorState) -> None:
         roles = policy.roles_of(sensor, policy.THRESHOLDS[self.sensitivity])
+        if roles:
+            self.hold = policy.period_hold(sensor)
         self.tally.assign(sensor, roles)
-        step = ("calls" in roles) + ("danger" in roles)
-        if step > self.called.get(sensor.id, 0):
-            self.news[sensor] = step
-        else:
-            self.news.pop(sensor, None)
-            # Once it is well and back at rest, its next alarm is another matter than the one that was acknowledged.
-            if sensor.condition.trusted and not sensor.condition.disturbance and self.phase in ACKNOWLEDGED:
-                self.called.pop(sensor.id, None)
+        self.calls.follow(now, sensor, self.phase in ACKNOWLEDGED)
 
     def _advance(self, trigger: Trigger) -> None:
         self.phase = lifecycle.advance(self.phase, trigger, self.name)
@@ -207,14 +201,6 @@ class ZoneAlarm:
             self.told_cleared = False
             self._tell(now, "returned", reason())
 
-    def _let_clear(self, now: float) -> bool:
-        """True at the moment when the evidence has been gone for long enough to say so."""
-        self._advance(Trigger.CLEAR)
-        if self.told_cleared or not self._has_been_calm(now):
-            return False
-        self.told_cleared = True
-        return True
-
     def _raise_fire(self, now: float, rule: policy.Rule) -> None:
         if self.incident and self.state == "fire":
             self._keep_open(now, lambda: rule.reason(self.tally))
@@ -225,40 +211,47 @@ class ZoneAlarm:
         """The fire is latched, and no rule would raise it afresh."""
         if "calls" in self.tally:
             self._keep_open(now, self._calling)
-        elif self._let_clear(now):
+            return
+        self._advance(Trigger.CLEAR)
+        if not self.told_cleared and self._has_been_calm(now):
+            self.told_cleared = True
             self._tell(now, "cleared", "no sensor shows a fire any more" if self.watching else _NOBODY_LEFT)
 
     def _call_person(self, now: float) -> None:
         """An urgent warning, from its first news to its close."""
+        calls = self.calls
         if not self.incident and self.state != "warning":
             self.warned_kinds = {}
         # A sensor that is stuck past its level for weeks must not hide the early signs of a fire beside it.
-        has_newcomer = self._has_newcomer(now, self.tally.kinds("sure", "steep"))
-        if self.news and now >= self.news_at:
-            self._tell_news(now)
-        elif has_newcomer and self.phase in ACKNOWLEDGED and not self.news:
+        has_newcomer = self._has_newcomer(now, {*self.tally.kinds("sure", "steep")})
+        if calls.news and now >= calls.news_at:
+            self._announce(now, "warning", policy.unconfirmed(policy.past_reason(calls.take_news(now)), self.tally))
+        elif has_newcomer and self.phase in ACKNOWLEDGED and calls.standing and not calls.news:
             rule = policy.STEEP if "steep" in self.tally else policy.SIGNS
             self._announce(now, "warning", rule.reason(self.tally))
-        elif "calls" in self.tally or ("lingers" in self.tally and not self.told_cleared):
+        elif calls.standing or calls.news:
             self._keep_open(now, self._calling)
         else:
-            reason = "no sensor is past its level any more" if self.watching else _NOBODY_LEFT
-            if self._let_clear(now) and self.phase not in ACKNOWLEDGED:
-                self._tell(now, "cleared", reason)
-            if self.told_cleared and self.phase in ACKNOWLEDGED:
-                self._tell(now, "closed", reason)
-                self.reset()
+            self._let_urgent_warning_clear(now)
+        if (due := calls.news_at if calls.news else calls.clear_at) > now and due != self.calls_due:
+            self.calls_due = due
+            heapq.heappush(self.buffer.timers, (due, self.name))
 
-    def _tell_news(self, now: float) -> None:
-        news, self.news = self.news, {}
-        self.called |= {sensor.id: step for sensor, step in news.items()}
-        if len(self.called) >= policy.NEWS_AT_ONCE:
-            self.news_at = now + policy.NEWS_EVERY_S
-            heapq.heappush(self.buffer.timers, (self.news_at, self.name))
-        self._announce(now, "warning", policy.unconfirmed(policy.past_reason(news), self.tally))
+    def _let_urgent_warning_clear(self, now: float) -> None:
+        """A sensor that was lost has not said that all is well, so then only a person can end the incident."""
+        self._advance(Trigger.CLEAR)
+        if now < self.calls.clear_at:
+            return
+        unheard = self.calls.unheard
+        if self.phase in ACKNOWLEDGED and not unheard:
+            self._tell(now, "closed", _BACK_UNDER)
+            self.reset()
+        elif not self.told_cleared:
+            self.told_cleared = True
+            self._tell(now, "cleared", f"{names(unheard)} can no longer tell" if unheard else _BACK_UNDER)
 
     def _calling(self) -> str:
-        return policy.past_reason([*self.tally.sensors("calls")])
+        return policy.past_reason([*self.tally.sensors("calls")] or self.calls.standing)
 
     def _watch(self, now: float, rule: policy.Rule | None) -> None:
         """No incident is open."""
@@ -266,16 +259,20 @@ class ZoneAlarm:
         if rule:
             self.calm_at = NEVER
             if not warning:
-                self.warned_kinds = {}
-            # A standing warning must not hide that healthy sensors of another kind have joined it.
-            if self._has_newcomer(now, self.tally.kinds("supports", "steep")) or not warning:
+                self.warned_kinds = {each.kind: None for each in self.tally.sensors("past") if each.condition.trusted}
+            # A standing warning must not hide that another kind has joined it, nor a faulty sensor a healthy one.
+            kinds = {
+                *self.tally.kinds("supports", "steep"),
+                *(f"erratic {kind}" for kind in self.tally.kinds("erratic")),
+            }
+            if self._has_newcomer(now, kinds) or not warning:
                 self._enter(now, "warning", policy.unconfirmed(rule.reason(self.tally), self.tally))
         elif not warning or self._has_been_calm(now):
             state: State = "normal" if self.watching else "blind"
             if state != self.state:
                 self._enter(now, state, "nothing is wrong" if self.watching else "no sensor is usable")
 
-    def _has_newcomer(self, now: float, kinds: set[Kind]) -> bool:
+    def _has_newcomer(self, now: float, kinds: set[str]) -> bool:
         age, known = now - self.since, self.warned_kinds
         for kind, left in list(known.items()):
             if left is not None and age - left > policy.FORGET_KIND_S:

@@ -58,7 +58,7 @@ class AnalogMonitor(Monitor):
             self.heard, self.value = now, value
             signal.update(now, value)
             return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual, 0.0, 0.0
-        leaps = is_jump(level, signal.level, signal.before) if self.has_value else is_jump(level, 0.0, 0.0)
+        leaps = is_jump(level, *signal.last_levels)
         running = None if self._discards(now, value, leaps) else self._examine(now, value, cached)
         self.refresh(now)
         self.settled &= not self.out_of_range.strikes
@@ -108,7 +108,7 @@ class AnalogMonitor(Monitor):
 
     def _examine(self, now: float, given: float, cached: bool) -> Running:
         signal, exceedance, value = self.signal, self.exceedance, min(max(given, self.low), self.high)
-        before, earlier = (signal.level, signal.before) if self.has_value else (0.0, 0.0)
+        before, earlier = signal.last_levels
         was_climbing = self.rise.is_climbing(signal)
         level = signal.update(now, value)
         self.jumped = is_jump(level, before, earlier)
@@ -122,7 +122,7 @@ class AnalogMonitor(Monitor):
             self.out_of_range.good()
         elif from_rest:
             self.out_of_range.bad(self._side(given), certain=True)
-        counts = self.condition.fault is None and not self.stuck.is_suspected
+        counts = self.condition.fault in (None, "silent") and not self.stuck.is_suspected
         self._accept(now, value, level, self.jumped, cached, counts)
         self._follow_rise(now)
         rising = level - before > limits.CLIMB and level >= Rise.threshold(signal)
@@ -152,12 +152,13 @@ class AnalogMonitor(Monitor):
 
     @property
     def _repeat_at(self) -> float:
-        return self.signal.time + limits.HOLD_S if self.period is None and self.rise.readings else NEVER
+        wait = limits.HELD_JUMP_S if self.jumped else limits.HOLD_S
+        return self.signal.time + wait if self._is_held and self.rise.readings else NEVER
 
     def _repeat(self, now: float) -> Running | None:
         assert self.value is not None
         level, self.jumped = self.signal.update(now, self.value), False
-        self.exceedance.update(now, level, jumped=False, counts=self.condition.fault is None)
+        self.exceedance.update(now, level, jumped=False, counts=not (self.condition.fault or self.inhibited))
         self._follow_rise(now)
         return self._running()
 
@@ -180,7 +181,7 @@ class AnalogMonitor(Monitor):
             growth=rise.growth,
             high_s=rise.high_s,
             steep=steep,
-            dangerous=self._is_dangerous() and not self.jumped,
+            danger=min(self._danger(signal.baseline), 0.99 if self.jumped else NEVER),
         )
 
     def _lose_value(self) -> None:

@@ -88,7 +88,7 @@ class CameraMonitor(Monitor):
         if disturbance is None and not self.sightings and self.levels[0] < limits.HIGH:
             return None
         return (disturbance or Disturbance(self.levels[0], steady=self.sightings > 1))._replace(
-            dangerous=self._is_dangerous(),
+            danger=self._danger(limits.ROOM_C),
             pictured=self.value is None,
             sees=self.sees,
             box=self.box,

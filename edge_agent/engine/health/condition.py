@@ -15,7 +15,9 @@ class Disturbance(NamedTuple):
     growth: float = 0.0  # how much of the rise was a steady climb
     high_s: float = 0.0  # how long it has been near its level
     steep: bool = False  # heat that climbs as only a fire makes it
-    dangerous: bool = False  # past its danger level
+    danger: float = 0.0  # as the level, with 1 at its danger level
+    late: bool = False  # the reading came after a silence, so the next may be long in coming
+    stale: bool = False  # kept over a long stop, and not heard since
     past_readings: int = 0  # in a row
     faulty_s: float = 0.0  # since it last became faulty
     exposure: float = 0.0  # the share of its time on the inverse-time curve that it has spent

@@ -30,6 +30,7 @@ HIGH, HIGH_NO_MORE, PERSISTENCE_S = 0.7, 0.6, 300.0
 # The rate-of-rise rule of a heat detector. For the usual levels: 8.6 °C a minute, or 7 °C over the 2-minute average.
 STEEP_OVER_FAST, STEEP_OVER_MEDIUM = 0.08, 0.2
 HOLD_S = 30.0  # a raised value that is reported only on change counts as said again this often
+HELD_JUMP_S = 180.0  # but a jump only after this long, since such a device may measure just once in a minute or two
 
 # An exceedance starts when the alarm level is passed, and ends this long after it was last past.
 EXCEEDANCE_S = 180.0

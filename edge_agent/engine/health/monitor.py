@@ -4,6 +4,7 @@ from typing import Any
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
+from edge_agent.engine.alarms.policy import SLOW_REPORT_S
 from edge_agent.engine.health import limits
 from edge_agent.engine.health.condition import Condition, Disturbance
 from edge_agent.engine.health.device_faults import Check, InvalidPayloads, LowSupply, Offline, Silent, Trouble
@@ -12,7 +13,7 @@ from edge_agent.engine.health.flags import Flags
 from edge_agent.engine.health.ordinary import ZoneActivity
 from edge_agent.engine.health.reliability import Reliability
 from edge_agent.engine.saved import LONG_AGO, NEVER, SavedMonitor, times
-from edge_agent.events import Fault, Suppression
+from edge_agent.events import Fault, State, Suppression
 from edge_agent.readings import Flag
 
 NO_READING: frozenset[Fault] = frozenset({"offline", "silent", "invalid", "covered"})
@@ -25,8 +26,8 @@ class Monitor:
 
     __slots__ = (
         "activity", "armed", "cached", "checks", "condition", "exceedance", "flags", "guarded_until", "has_value",
-        "heard", "inhibited", "invalid", "live_past", "period", "reliability", "sensor", "settled", "silent", "supply",
-        "value",
+        "heard", "inhibited", "invalid", "late", "live_past", "period", "reliability", "sensor", "settled", "silent",
+        "stale", "supply", "value",
     )  # fmt: skip
 
     def __init__(self, sensor: Sensor, fusion: Fusion, activity: ZoneActivity, now: float) -> None:
@@ -48,7 +49,7 @@ class Monitor:
         self.settled = False  # healthy and at rest, so that a quiet reading needs no further thought
         self.armed = NEVER  # the deadline that the engine holds for this sensor
         self.value: float | None = None
-        self.has_value = self.cached = False
+        self.has_value = self.cached = self.late = self.stale = False
         self.live_past: int | None = None  # live readings past the level since one under it; None if none was seen
         self.heard = self.guarded_until = LONG_AGO
 
@@ -93,8 +94,8 @@ class Monitor:
     def wake(self, now: float) -> Running | None:
         """A deadline has come. Returns running values if it is time to score a held value again."""
         self.silent.look(now, self.heard)
-        if self.silent.detail:
-            self._lose_value()
+        if self.silent.detail:  # its past is kept, or a sensor that is merely late could never bear out a jump
+            self.has_value, self.live_past = False, None
         return self._repeat(now) if now >= self._repeat_at else None
 
     def note_reset(self, now: float) -> None:
@@ -117,6 +118,7 @@ class Monitor:
         usable = meaningful and not suppressed and (insists or NO_READING.isdisjoint(faults))
         replayed = self.cached and now < self.guarded_until
         trusted = usable and not replayed and (insists or not faults)
+        disturbance = self._disturbance(now, replayed) if meaningful else None
         condition = Condition(
             "faulty" if fault else "warming" if warming else "ok",
             fault,
@@ -126,28 +128,37 @@ class Monitor:
             not self.inhibited and not warming and NOT_WATCHING.isdisjoint(faults),
             trusted,
             past,
-            self._disturbance(now, replayed) if meaningful else None,
+            disturbance._replace(stale=True) if disturbance and self.stale else disturbance,
         )
         if condition.disturbance or self.condition.disturbance:
             self.activity.note(now, self.sensor.kind, self.condition, condition)
-        at_rest = not (faults or condition.disturbance or self.invalid.strikes or self.exceedance.readings)
+        at_rest = not (
+            faults or self.stale or condition.disturbance or self.invalid.strikes or self.exceedance.readings
+        )
         self.settled = trusted and at_rest and self.live_past == 0
         if condition != self.condition:
             self.condition = condition
         return self.condition
 
-    def resume(self, now: float, downtime: float, keep_value: bool) -> None:
-        """After a time in which nobody listened."""
+    def resume(self, now: float, downtime: float, incident: State | None) -> None:
+        """After a time in which nobody listened. `incident` is the state of its zone's, if one is open.
+
+        A restart must not clear an incident, so it keeps its evidence until the sensors speak or fall silent. Nor must
+        an old value turn an urgent warning into a fire.
+        """
         self.silent.listening_since, self.live_past = now, None
         is_stale = downtime > self.silent.limit or (self.exceedance.past and downtime > limits.EXCEEDANCE_S)
-        if is_stale and not keep_value:
+        if is_stale and incident is None:
             self._lose_value()
+        self.stale |= is_stale and incident == "warning"
 
     def save(self, now: float) -> dict[str, Any]:
         return {
             "value": self.value,
             "has_value": self.has_value,
             "cached": self.cached,
+            "late": self.late,
+            "stale": self.stale,
             "live_past": self.live_past,
             "flags": self.flags.save(now),
             "silent": self.silent.detail,
@@ -160,6 +171,7 @@ class Monitor:
     def load(self, saved: SavedMonitor, then: float) -> None:
         self.value, self.has_value = saved["value"], saved["has_value"]
         self.cached, self.live_past = saved["cached"], saved["live_past"]
+        self.late, self.stale = saved["late"], saved["stale"]
         self.silent.detail, self.silent.listening_since = saved["silent"], then + saved["started"]
         self.heard, self.guarded_until = (
             then + saved.get("heard", LONG_AGO),
@@ -172,19 +184,25 @@ class Monitor:
         self.reliability.load(saved["reliability"], then)
 
     @property
+    def _is_held(self) -> bool:
+        return self.period is None and self.has_value and not self.stale
+
+    @property
     def _repeat_at(self) -> float:
         """A value that is held until it changes brings no reading to count its time by."""
-        waits = self.period is None and self.exceedance.past and self.exceedance.exposure < 1
-        return self.exceedance.time + limits.HOLD_S if waits else NEVER
+        waits = self._is_held and self.exceedance.past and self.exceedance.exposure < 1
+        wait = limits.HOLD_S if self.exceedance.agreed else limits.HELD_JUMP_S
+        return self.exceedance.time + wait if waits else NEVER
 
     def _repeat(self, now: float) -> Running | None:
-        self.exceedance.update(now, self.exceedance.level, jumped=False, counts=True)
+        self.exceedance.update(now, self.exceedance.level, jumped=False, counts=not self.inhibited)
         return None
 
     def _accept(
         self, now: float, value: float | None, level: float, jumped: bool, cached: bool, counts: bool = True
     ) -> None:
         """The bookkeeping for any valid reading."""
+        self.late, self.stale = now - SLOW_REPORT_S >= self.heard > LONG_AGO, False
         self.heard, self.value, self.has_value, self.silent.detail = now, value, True, None
         self.invalid.good()
         self.flags.take_value(now, cached)
@@ -200,7 +218,7 @@ class Monitor:
         else:
             self.live_past = None
         self.cached = cached and past
-        self.exceedance.update(now, level, jumped, counts)
+        self.exceedance.update(now, level, jumped, counts and not self.inhibited)
 
     def _healthy_weight(self, now: float) -> float:
         return 1.0
@@ -218,14 +236,13 @@ class Monitor:
             exposure=exceedance.exposure,
             recurring=exceedance.recurring,
             replayed=replayed,
+            late=self.late,
             seen_rising=(self.live_past or 0) >= (1 if self.sensor.binary else 2),
         )
 
-    def _is_dangerous(self) -> bool:
+    def _danger(self, clean: float) -> float:
         danger, value = self.sensor.danger_level, self.value
-        return (
-            danger is not None and value is not None and (value <= danger if self.sensor.falling else value >= danger)
-        )
+        return 0.0 if danger is None or value is None else (value - clean) / ((danger - clean) or 1)
 
     def _lose_value(self) -> None:
         self.has_value, self.cached, self.live_past = False, False, None

@@ -73,6 +73,11 @@ class Signal:
         """How far the baseline has moved towards the alarm level."""
         return (self.baseline - self.anchor) / ((self.alarm_at - self.anchor) or 1)
 
+    @property
+    def last_levels(self) -> tuple[float, float]:
+        """The latest first. What was forgotten counts as clean air."""
+        return (self.level, self.before) if self.time > LONG_AGO else (0.0, 0.0)
+
     def update(self, time: float, value: float) -> float:
         """Take a reading and return its level."""
         if self.first is not None:
