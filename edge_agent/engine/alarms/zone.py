@@ -52,7 +52,7 @@ class ZoneAlarm:
         self.tally, self.watching = Tally(), len(sensors)
         self.schedule, self.sensitivity = Schedule(keys, calendar), keys.sensitivity
         self.one_is_enough = keys.confirm == "one"
-        self.hold = policy.MIN_HOLD_S  # that of the last sensor to play a part
+        self.hold = policy.MIN_HOLD_S  # that of the last sensor to give up a part
         self.fused: list[float] = list(FusionResult())
         self.advised = False  # the zone's own model sees a fire
         self.quiet = True  # nothing is going on, so a quiet reading cannot change the state
@@ -178,7 +178,7 @@ class ZoneAlarm:
 
     def _assign_roles(self, now: float, sensor: SensorState) -> None:
         roles = policy.roles_of(sensor, policy.THRESHOLDS[self.sensitivity])
-        if roles:
+        if len(roles) < len(sensor.roles):
             self.hold = policy.period_hold(sensor)
         self.tally.assign(sensor, roles)
         self.calls.follow(now, sensor, self.phase in ACKNOWLEDGED)

@@ -121,7 +121,7 @@ class Noise(Check):
     def look(self, signal: Signal, exceedance: Exceedance) -> None:
         if signal.jitter < limits.QUIET_AGAIN or exceedance.is_sustained:
             self.detail = None
-        elif signal.jitter >= limits.NOISY and exceedance.is_rare:
+        elif signal.jitter >= limits.NOISY and exceedance.is_rare and exceedance.duty < limits.SUSTAINED_DUTY / 2:
             self.detail = "the readings scatter widely"
 
 
