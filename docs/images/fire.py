@@ -24,6 +24,8 @@ def draw(result: Result, levels: Axes, belief: Axes) -> None:
         ("Any-one\nrule", outcomes[ANY_ONE.key].fire_s, INK),
         ("Two-sensor\nrule", outcomes[TWO_SENSORS.key].fire_s, INK),
     ]
+    if marks[1][1] == marks[2][1]:
+        marks[1:3] = [("Agent's fire, and\nany-one rule", marks[1][1], FIRE)]
     until = case.not_before_s + 1.12 * max(time for _, time, _ in marks)
     lines = {sensor.id: traces.level(sensor.id, until, BUCKETS) for sensor in case.site.sensor}
     for kind, colour in KIND_COLOURS.items():

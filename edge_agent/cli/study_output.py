@@ -29,6 +29,7 @@ def echo_study(study: Study, as_json: bool, report_path: Path | None, models: st
     else:
         click.echo("\n".join(tables.answer(study)) + "\n")
         echo_table(tables.overview(study))
+        click.echo("\n".join(["", "Each term, against the agent without it:", *tables.effects(study)]))
     if report_path:
         from edge_agent.evaluation.study_report import build_report
 

@@ -148,7 +148,13 @@ def _echo_result(result: RetrainResult, out: Path | None) -> None:
         if reasons := result.refused.get(kind):
             click.echo(f"{kind}: worse than the current model: {first_few(reasons)}")
         else:
-            click.echo(f"{kind}: version {version} is not worse than the current model")
+            price = ", but for the wait below" * result.waits
+            click.echo(f"{kind}: version {version} is not worse than the current model{price}")
+    if result.waits:
+        click.echo(
+            "The false fire began as real ones do. Such a rise still warns, and is now a fire only once it outgrows "
+            "the false one or passes the alarm levels. The simulated rooms above show what that costs."
+        )
     if out and result.written:
         click.echo(f"Wrote {', '.join(result.written)}. To use the bundle, put this at the top of the site file:")
         click.echo(tomli_w.dumps({"models": str(out.absolute())}), nl=False)

@@ -83,7 +83,7 @@ class Conventional:
 
     def outcome(self, rule: Rule, end: float) -> Outcome:
         every, steady = (
-            Outcome.of(self._case, [], [time for time, _ in counter.alarms[rule.needed]], end)
+            Outcome.of(self._case, [], [], [time for time, _ in counter.alarms[rule.needed]], end)
             for counter in (self._all, self._steady)
         )
         return replace(steady, false_fires=every.false_fires)

@@ -1,12 +1,12 @@
 """The ways of fusing that are compared. All share the same health, scores and zone rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edge_agent.config.fusion import Fusion
-from edge_agent.engine import stages
+from edge_agent.engine import Trace, stages
 from edge_agent.fusion.evidence import Floats
 
 _SYMMETRIC = {"r_fire": 0.99, "r_no_fire": 0.99}
@@ -28,6 +28,12 @@ class Method:
             scores = scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-300)
         return self._combine(scores, own)
 
+    def heard(self, trace: Trace) -> Trace:
+        """The zone rules also read each sensor's weight and score, so what a method lacks is taken from them too."""
+        if self.weighs_faults:
+            return trace
+        return replace(trace, conditions=[c._replace(weight=1.0) if 0 < c.weight < 1 else c for c in trace.conditions])
+
     def _combine(self, scores: Floats, own: Fusion) -> Floats:
         return stages.fuse(scores * np.array([own.r_fire, own.r_no_fire])[:, None], own, self.quiet_kinds_abstain)
 
@@ -44,6 +50,9 @@ class _Average(Method):
 
 
 class _NoFusion(Method):
+    def heard(self, trace: Trace) -> Trace:
+        return replace(super().heard(trace), p_fire=np.full_like(trace.p_fire, np.nan), advice={})
+
     def _combine(self, scores: Floats, own: Fusion) -> Floats:
         return stages.fuse(np.zeros_like(scores[:1]), own)
 
@@ -72,10 +81,16 @@ RIVALS = (
     _Average(
         "average",
         "Simple average",
-        "The mean probability of the kinds in the zone. It is raised from 0.25, and means fire above 0.5.",
+        "The unweighted mean probability of the kinds in the zone. It is raised from 0.25, and means fire above 0.5.",
         {"warning_belief": 0.25, "fire_belief": 0.5},
         weighs_faults=False,
     ),
+)
+ON_LEVELS = _NoFusion(
+    "without_fusion",
+    "Models and fusion",
+    "Only the fault detection and the rules on alarm levels and on a fast climb in temperature are left.",
+    weighs_faults=False,
 )
 ABLATIONS = (
     Method(
@@ -86,7 +101,5 @@ ABLATIONS = (
     ),
     Method("without_hellinger", "Hellinger", "No discount for disagreeing with the others.", {"hellinger": 0}),
     Method("without_deng", "Deng", "No discount for being unsure.", {"deng": 0}),
-    _NoFusion(
-        "without_fusion", "Models and fusion", "Only the fault detection and the rules on alarm levels are left."
-    ),
+    ON_LEVELS,
 )

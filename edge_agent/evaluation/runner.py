@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from edge_agent.config.site import Site
@@ -21,13 +20,15 @@ from edge_agent.inference.model import Model
 from edge_agent.ingest.recording import Recording, Row
 from edge_agent.readings import KINDS
 
+STEPS = ("warning", "urgent", "fire")
+
 
 class MethodRun:
     """The zones of a site as one method would have them."""
 
     def __init__(self, site: Site, method: Method) -> None:
         self.method = method
-        self.alarms: list[tuple[float, str, str]] = []  # (time, zone, "warning" or "fire")
+        self.alarms: list[tuple[float, str, str]] = []  # (time, zone, one of STEPS)
         self._site_fusion, self._fusion = site.fusion, site.fusion.model_copy(update=method.changes)
         self._zones = AttendedZones(site, self._fusion)
         self.calendar = self._zones.calendar
@@ -36,16 +37,15 @@ class MethodRun:
         return self.method.fuse(masses, self._site_fusion, self._fusion)
 
     def decide(self, trace: Trace, fused: Floats) -> None:
-        if not self.method.weighs_faults:
-            trace = replace(
-                trace, conditions=[c._replace(weight=1.0) if 0 < c.weight < 1 else c for c in trace.conditions]
-            )
-        events = self._zones.decide(trace, fused)
-        self.alarms += [(event.t, event.zone, event.state) for event in events if event.state in ("warning", "fire")]
+        self.alarms += [
+            (event.t, event.zone, "urgent" if event.state == "warning" and event.incident else event.state)
+            for event in self._zones.decide(self.method.heard(trace), fused)
+            if event.state in STEPS
+        ]
 
     def outcome(self, case: Case, end: float) -> Outcome:
-        warnings, fires = ([t for t, _, state in self.alarms if state == wanted] for wanted in ("warning", "fire"))
-        return Outcome.of(case, warnings, fires, end)
+        warnings, urgent, fires = ([t for t, _, step in self.alarms if step == wanted] for wanted in STEPS)
+        return Outcome.of(case, warnings, urgent, fires, end)
 
 
 class CaseRun:
@@ -103,7 +103,10 @@ def models_for(case: Case, bundles: Sequence[Path] = (), replace: Mapping[str, M
 
 
 def measure(
-    cases: Iterable[Case], bundles: Sequence[Path] = (), replace: Mapping[str, Model] | None = None
+    cases: Iterable[Case],
+    bundles: Sequence[Path] = (),
+    replace: Mapping[str, Model] | None = None,
+    method: Method = AGENT,
 ) -> list[Outcome]:
     """What the agent does on each case with those models."""
-    return [CaseRun(case).run(models_for(case, bundles, replace))[AGENT.key] for case in cases]
+    return [CaseRun(case, [method]).run(models_for(case, bundles, replace))[method.key] for case in cases]

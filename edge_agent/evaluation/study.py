@@ -74,6 +74,9 @@ class Score(Totals):
     false_warnings_per_day_bound: float | None
     false_fires_per_day: float | None
     false_fires_per_day_bound: float | None
+    urgent_ratio: float | None
+    false_urgent_warnings_per_day: float | None
+    false_urgent_warnings_per_day_bound: float | None
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ class Contribution:
     mean_fire_gain_s: float
     false_warnings_avoided: int
     false_fires_avoided: int
+    false_urgent_warnings_avoided: int
 
 
 class Study:
@@ -134,6 +138,9 @@ class Study:
             false_warnings_per_day_bound=rate_bound(totals.false_warnings, days),
             false_fires_per_day=totals.false_fires / days if days else None,
             false_fires_per_day_bound=rate_bound(totals.false_fires, days),
+            urgent_ratio=median_ratio([outcome.urgent_s for outcome in outcomes], reference),
+            false_urgent_warnings_per_day=totals.false_urgent_warnings / days if days else None,
+            false_urgent_warnings_per_day_bound=rate_bound(totals.false_urgent_warnings, days),
         )
 
     def contribution(self, ablation: Method) -> Contribution:
@@ -147,6 +154,7 @@ class Study:
             _mean_gain([(a.fire_s, b.fire_s) for a, b in pairs]),
             total_without.false_warnings - total.false_warnings,
             total_without.false_fires - total.false_fires,
+            total_without.false_urgent_warnings - total.false_urgent_warnings,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -166,7 +174,10 @@ def _mean_gain(pairs: list[tuple[float | None, float | None]]) -> float:
 
 
 def _result_as_json(result: Result) -> dict[str, Any]:
-    case, own = result.case, ("notice_s", "fire_s", "false_warnings", "false_fires")
+    case, own = (
+        result.case,
+        ("notice_s", "urgent_s", "fire_s", "false_warnings", "false_urgent_warnings", "false_fires"),
+    )
     return {
         "name": case.name,
         "expect": case.expect,

@@ -31,6 +31,7 @@ def build_report(study: Study, models: str) -> Report:
         facts["time to fire ÷ any-one rule"] = ratio(ours.fire_ratio)
     if ours.quiet_days:
         facts[f"false fires in {span(ours.quiet_days * DAY_S)}"] = f"{ours.false_fires:,}"
+        facts["false urgent warnings"] = f"{ours.false_urgent_warnings:,}"
         facts["false alarms by the any-one rule"] = f"{study.score(ANY_ONE.key).false_fires:,}"
     report.facts(facts)
 
@@ -62,9 +63,10 @@ def _add_contributions(report: Report, study: Study) -> None:
         report.text(f"On these recordings, no time to alarm and no false alarm depends on: {', '.join(idle)}.")
 
 
-def _needs_a_look(result: Result) -> tuple[bool, bool]:
+def _needs_a_look(result: Result) -> tuple[bool, bool, bool]:
     ours = result.outcomes[AGENT.key]
-    return ours.false_fires > 0 or (ours.expect == "fire" and ours.fire_s is None), ours.false_warnings > 0
+    is_missed = ours.expect == "fire" and ours.fire_s is None
+    return ours.false_fires > 0 or is_missed, ours.false_urgent_warnings > 0, ours.false_warnings > 0
 
 
 def _add_plots(report: Report, study: Study) -> None:
@@ -92,10 +94,13 @@ def _add_plots(report: Report, study: Study) -> None:
 
 def _caption(result: Result) -> str:
     ours = result.outcomes[AGENT.key]
-    false = f"{counted(ours.false_warnings, 'false warning')} and {counted(ours.false_fires, 'false fire')}"
+    false = (
+        f"{counted(ours.false_warnings, 'false warning')}, "
+        f"{counted(ours.false_urgent_warnings, 'false urgent warning')} and {counted(ours.false_fires, 'false fire')}"
+    )
     if ours.expect == "quiet":
         return f"No fire in {span(result.seconds)}: {false}."
-    before = f" Before it, {false}." * bool(ours.false_warnings or ours.false_fires)
+    before = f" Before it, {false}." * bool(ours.false_warnings or ours.false_urgent_warnings or ours.false_fires)
     return f"A fire. First notice: {seconds(ours.notice_s)}. Confirmed: {seconds(ours.fire_s)}.{before}"
 
 

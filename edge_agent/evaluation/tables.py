@@ -9,7 +9,7 @@ from edge_agent.evaluation.outcome import DAY_S, Totals
 from edge_agent.evaluation.study import COMPARED, CONFIDENCE, Study
 
 NONE = "–"
-TOTALS_HEADER = ("Fires confirmed", "Median notice", "Median fire", "False warnings", "False fires")
+TOTALS_HEADER = ("Fires confirmed", "Median notice", "Median fire", "False warnings", "False urgent", "False fires")
 
 
 class TextTable(NamedTuple):
@@ -60,7 +60,8 @@ def answer(study: Study) -> list[str]:
             f"In {span(ours.quiet_days * DAY_S)} without fire the agent raised "
             f"{counted(ours.false_fires, 'false fire')} "
             f"(under {rate(ours.false_fires_per_day_bound)} a day, with {CONFIDENCE:.0%} confidence) "
-            f"and {counted(ours.false_warnings, 'warning')}. "
+            f"as well as {counted(ours.false_urgent_warnings, 'urgent warning')} "
+            f"and {counted(ours.false_warnings, 'plain warning')}. "
             f"The any-one rule raised {counted(one.false_fires, 'false alarm')}, "
             f"and the two-sensor rule {two.false_fires:,}."
         )
@@ -71,11 +72,11 @@ def answer(study: Study) -> list[str]:
 
 def totals_cells(totals: Totals, warns: bool = True) -> list[str]:
     times = [seconds(time) if totals.fires else NONE for time in (totals.median_notice_s, totals.median_fire_s)]
-    warnings = f"{totals.false_warnings:,}" if warns else NONE
+    warnings = [f"{count:,}" if warns else NONE for count in (totals.false_warnings, totals.false_urgent_warnings)]
     return [
         f"{totals.confirmed} of {totals.fires}" if totals.fires else NONE,
         *times,
-        warnings,
+        *warnings,
         f"{totals.false_fires:,}",
     ]
 
@@ -89,13 +90,17 @@ def detection(study: Study) -> TextTable:
     rows = []
     for method in COMPARED:
         score = study.score(method.key)
-        times = [seconds(score.median_notice_s), seconds(score.median_fire_s)]
-        ratios = [ratio(score.notice_ratio), ratio(score.fire_ratio)]
+        times = [seconds(time) for time in (score.median_notice_s, score.median_urgent_s, score.median_fire_s)]
+        ratios = [ratio(value) for value in (score.notice_ratio, score.urgent_ratio, score.fire_ratio)]
         rows.append([method.title, str(score.noticed), str(score.confirmed), *times, *ratios])
     return TextTable(
-        ["Method", "Noticed", "Confirmed", "Median notice", "Median fire", "Notice ÷ any-one", "Fire ÷ any-one"],
+        [
+            *("Method", "Noticed", "Confirmed", "Median notice", "Median call", "Median fire"),
+            *("Notice ÷ any-one", "Call ÷ any-one", "Fire ÷ any-one"),
+        ],
         rows,
         "Times count from when the fire could first be sensed, and a miss counts as endless. "
+        "A call is an urgent warning or a fire, whichever comes first. "
         "A ratio is the median over the fires that the any-one rule finds; under 1 is earlier.",
     )
 
@@ -106,9 +111,14 @@ def false_alarms(study: Study) -> TextTable:
         s = study.score(method.key)
         fires = [f"{s.false_fires:,}", rate(s.false_fires_per_day), rate(s.false_fires_per_day_bound)]
         warnings = [f"{s.false_warnings:,}", rate(s.false_warnings_per_day), rate(s.false_warnings_per_day_bound)]
-        rows.append([method.title, *fires, *([NONE] * 3 if method in RULES else warnings)])
+        per_day = s.false_urgent_warnings_per_day, s.false_urgent_warnings_per_day_bound
+        urgent = [f"{s.false_urgent_warnings:,}", *map(rate, per_day)]
+        rows.append([method.title, *fires, *([NONE] * 6 if method in RULES else urgent + warnings)])
     return TextTable(
-        ["Method", "False fires", "per day", "at most", "False warnings", "per day", "at most"],
+        [
+            "Method",
+            *(cell for step in ("fires", "urgent", "warnings") for cell in (f"False {step}", "per day", "at most")),
+        ],
         rows,
         f"“At most” is the {CONFIDENCE:.0%} upper bound of a Poisson rate per day. It takes alarms to be independent: "
         "where one fault trips again and again, the true uncertainty is larger.",
@@ -120,17 +130,37 @@ def contributions(study: Study) -> TextTable:
     for ablation in ABLATIONS:
         c = study.contribution(ablation)
         gains = [f"{gain:+,.1f} s" if gain else "0 s" for gain in (c.mean_notice_gain_s, c.mean_fire_gain_s)]
-        counts = [f"{n:+,}" if n else "0" for n in (c.fires_gained, c.false_warnings_avoided, c.false_fires_avoided)]
+        avoided = c.false_warnings_avoided, c.false_urgent_warnings_avoided, c.false_fires_avoided
+        counts = [f"{n:+,}" if n else "0" for n in (c.fires_gained, *avoided)]
         rows.append([ablation.title, f"{c.largest_belief_shift:.2f}", str(c.recordings_changed), *gains, *counts])
     return TextTable(
         [
             *("Term", "Largest shift of belief", "Recordings changed", "Notice earlier by", "Fire earlier by"),
-            *("Fires gained", "False warnings avoided", "False fires avoided"),
+            *("Fires gained", "False warnings avoided", "False urgent avoided", "False fires avoided"),
         ],
         rows,
         "The agent with the term, against the agent without it. Plus is a gain, and minus a loss. "
         "Times are means over the fires that both find.",
     )
+
+
+def effects(study: Study) -> list[str]:
+    """A sentence for each term. One that changes nothing is said to."""
+    lines = []
+    for ablation in ABLATIONS:
+        c = study.contribution(ablation)
+        times = {"first notice": c.mean_notice_gain_s, "fire alarm": c.mean_fire_gain_s}
+        more = {
+            "confirmed fires": c.fires_gained,
+            "false fires": -c.false_fires_avoided,
+            "false urgent warnings": -c.false_urgent_warnings_avoided,
+            "false warnings": -c.false_warnings_avoided,
+        }
+        parts = [f"{what} {n:+,}" for what, n in more.items() if n]
+        parts += [f"mean time to {what} {-gain:+,.1f} s" for what, gain in times.items() if gain]
+        changed = f"changed {counted(c.recordings_changed, 'outcome')}: {', '.join(parts) or 'the totals are the same'}"
+        lines.append(f"{ablation.title} {changed if c.recordings_changed else 'changed no outcome'}.")
+    return lines
 
 
 def fires(study: Study) -> TextTable:
@@ -152,10 +182,12 @@ def quiet_times(study: Study) -> TextTable:
         if ours.quiet_days:
             label = f"{name.replace('_', ' ')} ({counted(len(part.results), 'room')})" if study.simulated else name
             counts = [f"{part.score(method.key).false_fires:,}" for method in COMPARED]
+            warnings = f"{ours.false_warnings:,}", f"{ours.false_urgent_warnings:,}"
             label += ", before the fire" * bool(ours.fires)
-            rows.append([label, span(ours.quiet_days * DAY_S), f"{ours.false_warnings:,}", *counts])
-    header = ["Recording", "Length", "Agent's warnings", "Agent's fires", *(method.title for method in COMPARED[1:])]
-    return TextTable(header, rows, "The agent's false warnings, and each method's false fires.")
+            rows.append([label, span(ours.quiet_days * DAY_S), *warnings, *counts])
+    header = ["Recording", "Length", "Agent's warnings", "Agent's urgent", "Agent's fires"]
+    header += [method.title for method in COMPARED[1:]]
+    return TextTable(header, rows, "The agent's false warnings, plain and urgent, and each method's false fires.")
 
 
 def faults(study: Study) -> TextTable:

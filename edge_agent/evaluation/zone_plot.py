@@ -18,9 +18,10 @@ MAX_SENSORS = 10
 HIGHEST_LEVEL = 2.0
 KIND_COLOURS: dict[Kind, str] = dict(zip(("smoke", "heat", "gas", "ir", "flame", "rgb"), COLOURS, strict=False))
 DASHES = ("-", "--", ":", "-.")
-WARNING, FIRE, INK = "#e69f00", "#c1121f", "#333333"
+WARNING, URGENT, FIRE, INK = "#e69f00", "#d55e00", "#c1121f", "#333333"
 LANES = (
     ("Agent: warning", AGENT.key, "warning", WARNING),
+    ("Agent: urgent", AGENT.key, "urgent", URGENT),
     ("Agent: fire", AGENT.key, "fire", FIRE),
     (ANY_ONE.title, ANY_ONE.key, "fire", INK),
     (TWO_SENSORS.title, TWO_SENSORS.key, "fire", INK),
@@ -46,7 +47,7 @@ class ZonePlot:
         )
 
     def draw(self, figure: Figure) -> None:
-        sensors, belief, alarms = figure.subplots(3, sharex=True, height_ratios=(5, 2.6, 2.2))
+        sensors, belief, alarms = figure.subplots(3, sharex=True, height_ratios=(5, 2.6, 2.7))
         self._draw_sensors(sensors)
         self._draw_belief(belief)
         self._draw_alarms(alarms)

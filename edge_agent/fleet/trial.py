@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import FIRST_UNSEEN_SEED, Case, load_cases, simulated_cases
-from edge_agent.evaluation.outcome import Outcome, regressions
+from edge_agent.evaluation.methods import ON_LEVELS
+from edge_agent.evaluation.outcome import Outcome, ends_a_false_fire, regressions, with_leave_to_wait
 from edge_agent.evaluation.runner import measure
 from edge_agent.evaluation.simulation import frames
 from edge_agent.evaluation.simulation.plant import simulate
@@ -36,7 +37,8 @@ def objections(
 ) -> list[str]:
     """Why `candidate` may not replace the `current` bundles. Nothing, if it may.
 
-    No recorded fire may come a moment later. With `strict` no simulated one may, else they have `train`'s slack.
+    No recorded fire may come a moment later. With `strict` no simulated one may, else they have `train`'s slack,
+    and its leave to wait for the alarm levels if the candidate ends a recorded false fire.
     """
     try:
         if not any(candidate.glob("*.onnx")):
@@ -52,9 +54,14 @@ def objections(
         for kind, model in new.items():
             if reason := _misjudges(kind, model, load_model(model_path(kind, current), kind)) or _is_slow(kind, model):
                 return [f"its {kind} model {reason}"]
-        reasons = _compare(recordings, candidate, current, strict=True)
+        recorded = measure(recordings, [candidate]), measure(recordings, current)
+        reasons = _compare(*recorded, strict=True)
         for cases in _built_in([kind for kind in new if kind in SCALAR_KINDS]):
-            reasons += _compare(cases, candidate, current, strict=strict)
+            required = measure(cases, current)
+            if not strict and ends_a_false_fire(*recorded):
+                is_alone = len(cases[0].site.sensor) == 1  # then no other kind gives the first notice
+                required = with_leave_to_wait(required, measure(cases, current, method=ON_LEVELS), notice_too=is_alone)
+            reasons += _compare(measure(cases, [candidate]), required, strict=strict)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         return [f"it fails when it is run: {error}"]
     return reasons
@@ -97,16 +104,16 @@ def _plain_examples(kind: Kind) -> Iterator[tuple[bool, Any]]:
         spots = (None, None, 120, 200, 300)
         yield from ((spot is not None, frames.thermal_frame(spot, seed)) for seed, spot in enumerate(spots))
     else:
-        yield False, [0, 0, 0, 0, 0, 0.01]
+        yield False, [0, 0, 0, 0, 0, 0.01, 0, 0]
         for level in (0.8, 1.2, 2.0):  # a steady climb
-            yield True, [level, 0.85 * level, 0.15 * level, 0.4 * level, 0.75 * level, 0.01]
+            yield True, [level, 0.85 * level, 0.15 * level, 0.4 * level, 0.75 * level, 0.01, 0.2 * level, 0]
 
 
 def _score(model: Model, kind: Kind, example: Any) -> float:
     if kind in CAMERA_KINDS:
         camera = Sensor(id=kind, zone=kind, kind=kind, topic=kind)
         return ask(model, frame_input(decode_frame(example, camera), camera, model.manifest.input.shape)).p_fire
-    return float(model.p_fire(model.manifest.input.batch_of(example))[0])
+    return float(model.p_fire(np.array([example], np.float32))[0])
 
 
 def _is_slow(kind: Kind, model: Model) -> str | None:
@@ -141,14 +148,17 @@ def _built_in(kinds: Sequence[Kind]) -> Iterator[list[Case]]:
         ]
 
 
-def _compare(cases: Sequence[Case], candidate: Path, current: Sequence[Path], *, strict: bool) -> list[str]:
-    new, old = measure(cases, [candidate]), measure(cases, current)
+def _compare(new: Sequence[Outcome], old: Sequence[Outcome], *, strict: bool) -> list[str]:
     delays = [reason for pair in zip(new, old, strict=True) for reason in _delays(*pair)] if strict else []
     return delays or regressions(new, old)
 
 
 def _delays(new: Outcome, old: Outcome) -> Iterator[str]:
-    for what, now, before in (("fire alarm", new.fire_s, old.fire_s), ("first notice", new.notice_s, old.notice_s)):
+    for what, now, before in (
+        ("fire alarm", new.fire_s, old.fire_s),
+        ("call to a person", new.urgent_s, old.urgent_s),
+        ("first notice", new.notice_s, old.notice_s),
+    ):
         if before is not None and now is None:
             yield f"it misses the fire {new.name}: the {what} no longer comes"
         elif before is not None and now is not None and now > before:

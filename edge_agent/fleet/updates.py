@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from edge_agent.config.base import Name
-from edge_agent.inference.features import FEATURES
+from edge_agent.inference.features import FEATURES, FIRST_FEATURES
 from edge_agent.readings import CAMERA_KINDS, Kind
 from edge_agent.store.model_store import MAX_VERSION
 
@@ -44,6 +44,7 @@ class Status(Update):
     refused: Annotated[dict[Version, Text], Field(max_length=MAX_LISTED)] = {}
     sensors: Annotated[int, Field(ge=0)] = 0
     zones: Listed = {}  # the state of each that is not normal
+    urgent: Annotated[list[Text], Field(max_length=MAX_LISTED)] = []  # those of them with an urgent warning
     faults: Listed = {}  # of sensors, and of the agent itself
 
 
@@ -53,6 +54,7 @@ class Window(Wire):
     kind: Kind
     times: Annotated[list[Number], Field(min_length=1, max_length=MAX_ROWS)]
     rows: list[Annotated[list[Number], Field(min_length=1, max_length=MAX_EMBEDDING)]]
+    added: list[Annotated[list[Number], Field(max_length=MAX_LISTED)]] = []  # for each row, its `added_features`
     model: Text = ""  # the SHA-256 of the camera model that gave the embeddings
     pictures: list[str] = []  # one JPEG per row, in base64, if the site shares them
 
@@ -60,9 +62,11 @@ class Window(Wire):
     def _is_rectangular(self) -> Self:
         if len(self.rows) != len(self.times) or len(self.pictures) not in (0, len(self.times)):
             raise ValueError("each time needs one row, and one picture if there are any")
-        width = len(self.rows[0]) if self.kind in CAMERA_KINDS else len(FEATURES)
-        if any(len(row) != width for row in self.rows):
-            raise ValueError(f"each row needs {width} numbers")
+        if len(self.added) not in (0, len(self.times)):
+            raise ValueError("each time needs one row of added features, if there are any")
+        for rows in (self.rows, self.added):
+            if any(len(row) != len(rows[0]) for row in rows):
+                raise ValueError(f"each row needs {len(rows[0])} numbers")
         return self
 
 
@@ -72,13 +76,22 @@ class Windows(Update):
     expect: Literal["fire", "quiet"]
     source: Literal["outcome", "sample"]
     not_before_s: Number = 0.0
-    features: list[Text] = list(FEATURES)
+    features: list[Text] = list(FEATURES[:FIRST_FEATURES])
+    added_features: list[Text] = []  # those that came after release 0.1
     windows: Annotated[list[Window], Field(min_length=1, max_length=MAX_LISTED)]
 
     @model_validator(mode="after")
     def _sample_is_quiet(self) -> Self:
         if self.source == "sample" and self.expect == "fire":
             raise ValueError("only an operator's outcome can label a fire")
+        return self
+
+    @model_validator(mode="after")
+    def _columns_are_named(self) -> Self:
+        for window in self.windows:
+            for rows, names in ((window.rows, self.features), (window.added, self.added_features)):
+                if window.kind not in CAMERA_KINDS and rows and len(rows[0]) != len(names):
+                    raise ValueError(f"each row needs {len(names)} numbers")
         return self
 
 

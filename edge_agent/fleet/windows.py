@@ -14,7 +14,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.engine import Trace
 from edge_agent.evaluation.replay import Replay
 from edge_agent.inference.bundle import load_models
-from edge_agent.inference.features import FEATURES
+from edge_agent.inference.features import FEATURES, FIRST_FEATURES
 from edge_agent.ingest.labelled import Labelled, load_labelled
 
 if TYPE_CHECKING:  # a site without cameras never loads Pillow
@@ -60,7 +60,9 @@ def _scalar_window(sensor: Sensor, rows: Sequence[tuple[float, NDArray[np.float3
     times, features = (np.array(column, float) for column in zip(*rows, strict=True))
     bands = np.digitize(features[:, 0], BANDS)
     kept = np.sort(np.concatenate([_spread(np.flatnonzero(bands == band), ROWS_PER_BAND) for band in set(bands)]))
-    return {"kind": sensor.kind, "times": times[kept].round(3).tolist(), "rows": features[kept].round(DIGITS).tolist()}
+    # A hub of release 0.1 refuses wider rows, and keeps a key that it does not know.
+    first, added = (part.tolist() for part in np.hsplit(features[kept].round(DIGITS), [FIRST_FEATURES]))
+    return {"kind": sensor.kind, "times": times[kept].round(3).tolist(), "rows": first, "added": added}
 
 
 def _spread(places: NDArray[np.intp], most: int) -> NDArray[np.intp]:
@@ -107,7 +109,8 @@ def of_incident(folder: Path, bundles: Sequence[Path], *, share_pictures: bool) 
 
 
 def labelled_as(expect: str, source: str, windows: list[dict[str, Any]]) -> dict[str, Any]:
-    return {"expect": expect, "source": source, "features": list(FEATURES), "windows": windows}
+    names = {"features": list(FEATURES[:FIRST_FEATURES]), "added_features": list(FEATURES[FIRST_FEATURES:])}
+    return {"expect": expect, "source": source, **names, "windows": windows}
 
 
 def _pictures(labelled: Labelled, camera: "Camera", times: Sequence[float]) -> list[str]:

@@ -20,7 +20,7 @@ from edge_agent.fleet.updates import Window, Windows
 from edge_agent.hub.database import Database, updates
 from edge_agent.hub.intake import KEPT
 from edge_agent.hub.registry import live_sites
-from edge_agent.inference.features import FEATURES
+from edge_agent.inference.features import FEATURES, FIRST_FEATURES
 from edge_agent.inference.model import Model
 from edge_agent.readings import Kind
 from edge_agent.training import scalar
@@ -52,12 +52,17 @@ def labelled_updates(database: Database) -> Iterator[Windows]:
                 update = Windows.model_validate_json(body)
             except ValidationError:
                 continue
-            if update.features == list(FEATURES):
+            if tuple(update.features[:FIRST_FEATURES]) == FEATURES[:FIRST_FEATURES]:
                 yield update
 
 
 def examples_in(update: Windows, window: Window) -> Examples:
-    features = np.array(window.rows, np.float32).clip(-10, 10)
+    """A feature that the gateway's release does not compute is NaN."""
+    columns = dict(zip(update.features, np.transpose(window.rows), strict=True))
+    if window.added:
+        columns = dict(zip(update.added_features, np.transpose(window.added), strict=True)) | columns
+    unknown = np.full(len(window.rows), np.nan)
+    features = np.column_stack([columns.get(name, unknown) for name in FEATURES]).astype(np.float32).clip(-10, 10)
     times = np.array(window.times)
     labels = label_rows(window.kind, times, features[:, 0].astype(float), update.expect, update.not_before_s)
     if update.expect == "fire":

@@ -58,6 +58,11 @@ class Learner(ABC):
         self.kind, self.current = kind, current
 
     @property
+    def may_wait(self) -> bool:
+        """It ends a false fire at the price that a fire which begins alike waits for the alarm levels."""
+        return False
+
+    @property
     @abstractmethod
     def groups(self) -> dict[str, float]:
         """Each group's share of examples that are fire."""

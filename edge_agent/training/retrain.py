@@ -13,12 +13,14 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.evaluation.cases import Case, simulated_cases
 from edge_agent.evaluation.folds import splits
-from edge_agent.evaluation.outcome import Outcome, Totals, regressions
+from edge_agent.evaluation.methods import ON_LEVELS
+from edge_agent.evaluation.outcome import Outcome, Totals, ends_a_false_fire, regressions, with_leave_to_wait
 from edge_agent.evaluation.runner import measure, models_for
 from edge_agent.inference.bundle import SHIPPED, load_model, model_path
 from edge_agent.inference.model import Model
 from edge_agent.readings import CAMERA_KINDS, KINDS, SCALAR_KINDS, Kind
 from edge_agent.training.correction import CorrectionLearner
+from edge_agent.training.envelope import envelopes_of
 from edge_agent.training.head_learner import HeadLearner, embeddings_in_folder, embeddings_in_recording
 from edge_agent.training.learners import Confusion, Learner, Progress, ScalarLearner, examples_of
 from edge_agent.training.scalar import simulated_examples
@@ -58,11 +60,14 @@ def gather(
     wanted = kinds or KINDS
     learners: list[Learner] = []
     examples = examples_of(cases, progress) if set(wanted) & set(SCALAR_KINDS) else []
+    quiet = [case for case in cases if case.expect == "quiet"] if correct and examples else []
+    false_fires = [case for case, outcome in zip(quiet, measure(quiet, current), strict=True) if outcome.false_fires]
     for kind in SCALAR_KINDS:
         if kind in wanted and any(example.kind == kind for example in examples):
             model = current_model(kind, current)
             if correct:
-                learners.append(CorrectionLearner(kind, examples, model, simulated_examples()))
+                envelopes = envelopes_of(kind, examples, false_fires)
+                learners.append(CorrectionLearner(kind, examples, model, simulated_examples(), envelopes=envelopes))
             else:
                 learners.append(ScalarLearner(kind, examples, model))
     for kind in CAMERA_KINDS:
@@ -113,6 +118,7 @@ class RetrainResult:
     refused: dict[Kind, list[str]] = field(default_factory=dict)
     tallies: dict[Kind, tuple[Confusion, Confusion]] = field(default_factory=dict)  # left out: (candidate, current)
     checks: dict[str, Check] = field(default_factory=dict)  # with the accepted kinds, or with all if none is
+    waits: bool = False  # a fire that begins like a false one that was ended may now wait for the alarm levels
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -121,6 +127,7 @@ class RetrainResult:
             "written": self.written,
             "refused": self.refused,
             "versions": self.versions,
+            "waits": self.waits,
             "left_out_examples": {
                 kind: {"candidate": new._asdict(), "current": old._asdict()}
                 for kind, (new, old) in self.tallies.items()
@@ -148,9 +155,15 @@ def left_out_groups(learners: Sequence[Learner], folds: int) -> list[frozenset[s
 
 class _Comparison:
     def __init__(
-        self, cases: Sequence[Case], current: Sequence[Path], folds: Sequence[Fold], final: Mapping[str, Model]
+        self,
+        cases: Sequence[Case],
+        current: Sequence[Path],
+        folds: Sequence[Fold],
+        final: Mapping[str, Model],
+        may_wait: Collection[Kind],
     ) -> None:
-        self._current = current
+        self._current, self._may_wait = current, set(may_wait)
+        self._on_levels: dict[str, list[Outcome]] = {}
         everything = Fold(frozenset(), dict(final))
         self._trials: dict[str, list[tuple[Case, Fold]]] = {
             LEFT_OUT: [(case, fold) for case in cases for fold in folds if case.name in fold.left_out],
@@ -167,7 +180,19 @@ class _Comparison:
         }
 
     def objections(self, kinds: Collection[Kind]) -> list[str]:
-        return [f"on {name}, {reason}" for name, check in self.checks(kinds).items() for reason in regressions(*check)]
+        reasons = []
+        for name, (candidate, current) in self.checks(kinds).items():
+            required = with_leave_to_wait(current, self._without_models(name)) if self.waits(kinds) else current
+            reasons += [f"on {name}, {reason}" for reason in regressions(candidate, required)]
+        return reasons
+
+    def waits(self, kinds: Collection[Kind]) -> bool:
+        return not self._may_wait.isdisjoint(kinds) and ends_a_false_fire(*self.checks(kinds)[FITTED_ON])
+
+    def _without_models(self, name: str) -> list[Outcome]:
+        if name not in self._on_levels:
+            self._on_levels[name] = measure([case for case, _ in self._trials[name]], self._current, method=ON_LEVELS)
+        return self._on_levels[name]
 
     def _outcome(self, case: Case, fold: Fold, kinds: Collection[str]) -> Outcome:
         used = frozenset(sensor.model_key for sensor in case.site.sensor).intersection(kinds)
@@ -202,7 +227,8 @@ def retrain(
             if reasons := learner.objections(candidate, before):
                 result.refused[kind] = reasons
         progress("comparing with the current models")
-        _choose(_Comparison(cases, current, fitted, final), result, progress)
+        may_wait = [learner.kind for learner in learners if learner.may_wait]
+        _choose(_Comparison(cases, current, fitted, final, may_wait), result, progress)
         if out and (kinds := list(result.versions) if force else result.accepted):
             _write_bundle(out, {kind: Path(final[kind].name) for kind in kinds}, current)
             result.written = kinds
@@ -260,6 +286,7 @@ def _choose(comparison: _Comparison, result: RetrainResult, progress: Progress) 
             else:
                 result.accepted.append(kind)
     result.checks = comparison.checks(result.accepted or list(result.versions))
+    result.waits = comparison.waits(result.accepted)
 
 
 def _write_bundle(out: Path, new: Mapping[Kind, Path], current: Sequence[Path]) -> None:

@@ -26,7 +26,7 @@ def test_evaluate_gives_every_method_as_json_and_writes_one_report(recordings, t
     assert {"agent", "symmetric", "dempster", "average", "any_one", "two_sensor"} < set(figures["methods"])
     assert {"cwf", "hellinger", "deng"} < set(figures["contributions"])
     ours = figures["methods"]["agent"]
-    assert (ours["confirmed"], ours["false_fires"]) == (1, 0)
+    assert (ours["confirmed"], ours["false_urgent_warnings"], ours["false_fires"]) == (1, 0, 0)
     assert ours["false_fires_per_day_bound"] == pytest.approx(2.9957 / ours["quiet_days"], rel=1e-4)
     html = (tmp_path / "evaluation.html").read_text()
     assert html.count("<svg") == 2
@@ -48,6 +48,10 @@ def test_a_fire_time_after_the_end_is_refused_and_not_scored_as_a_miss(recording
 
 def test_simulated_rooms_need_no_data_and_are_called_simulated():
     assert evaluate("--simulated", "--rooms", 1, "--no-report").stdout.startswith("These rooms are simulated")
+
+
+def test_a_term_that_changes_nothing_is_said_to(recordings):
+    assert "Hellinger changed no outcome." in evaluate(recordings / "day", "--no-report").stdout
 
 
 def test_the_bundle_that_is_named_is_the_one_loaded(recordings, tmp_path):

@@ -1,14 +1,19 @@
+import math
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
+from support.fleet import linear_onnx, model_files
 
+from edge_agent.config.fusion import FactorWeights
 from edge_agent.config.site import parse_site
+from edge_agent.engine import stages
 from edge_agent.evaluation.cases import Case, load_cases, simulated_cases
 from edge_agent.evaluation.conventional import ANY_ONE, TWO_SENSORS, Conventional
-from edge_agent.evaluation.methods import ABLATIONS, AGENT, RIVALS
+from edge_agent.evaluation.methods import ABLATIONS, AGENT, ON_LEVELS, RIVALS
 from edge_agent.evaluation.outcome import Outcome, Totals, regressions
 from edge_agent.evaluation.replay import Replay
 from edge_agent.evaluation.runner import CaseRun, measure, models_for
@@ -42,20 +47,50 @@ def until_first_fire(alarms):
     return alarms[: states.index("fire") + 1] if "fire" in states else alarms
 
 
-def assert_same_as_engine(case, key):
+def assert_same_as_engine(case, key, **changes):
+    """Until the first fire or cleared incident, which only the comparison resets."""
     method, models = METHODS[key], models_for(case)
     trial = CaseRun(case, [method])
     trial.run(models)
-    site = case.site.model_copy(update={"fusion": case.site.fusion.model_copy(update=method.changes)})
-    events = Replay(site, models).run(case.batches)
-    raised = [(e.t, e.zone, e.state) for e in events if e.type == "zone" and e.state in ("warning", "fire")]
-    assert until_first_fire(trial.panels[key].alarms) == until_first_fire(raised), case.name
+    site = case.site.model_copy(update={"fusion": case.site.fusion.model_copy(update=method.changes | changes)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "fuse", partial(stages.fuse, quiet_kinds_abstain=method.quiet_kinds_abstain))
+        events = list(Replay(site, models).run(case.batches))
+    raised = [
+        (e.t, e.zone, "urgent" if e.incident and e.state == "warning" else e.state)
+        for e in events
+        if e.type == "zone" and e.state in ("warning", "fire")
+    ]
+    end = min((e.t for e in events if e.type == "cleared"), default=math.inf)
+    ours, theirs = ([alarm for alarm in alarms if alarm[0] < end] for alarms in (trial.panels[key].alarms, raised))
+    assert until_first_fire(ours) == until_first_fire(theirs), case.name
     return len(raised)
 
 
 @pytest.mark.parametrize("key", ["agent", "symmetric", "without_hellinger", "without_deng"])
 def test_a_method_alarms_exactly_as_an_engine_with_its_settings(key):
     assert sum(assert_same_as_engine(case, key) for case in simulated_cases(2)) >= 4
+
+
+def test_without_the_cwf_is_an_engine_that_learns_nothing_and_warns_more():
+    bays = [case for case in simulated_cases(2) if case.course == "loading_bay"]
+    for case in bays:
+        assert assert_same_as_engine(case, "without_cwf", cwf=FactorWeights(environment=0))
+    assert Study.run(bays, models_for).contribution(METHODS["without_cwf"]).false_warnings_avoided > 0
+
+
+def test_without_models_and_fusion_no_model_has_a_say(tmp_path):
+    for kind in ("smoke", "gas", "flame", "heat"):
+        model_files(tmp_path, kind, linear_onnx([], 9))
+    cases = [case for case in simulated_cases(2) if case.course in ("flaming", "smouldering", "idling")]
+    assert measure(cases, [tmp_path], method=ON_LEVELS) == measure(cases, method=ON_LEVELS)
+
+
+def test_urgent_warnings_are_counted_apart_and_notice_a_fire():
+    case = bursts([1000, 4000], "fire", 3950)
+    (outcome,) = measure([replace(case, site=site_of(gas={}))])
+    assert (outcome.false_warnings, outcome.false_urgent_warnings, outcome.false_fires) == (1, 1, 0)
+    assert (outcome.notice_s, outcome.urgent_s, outcome.fire_s) == (50, 60, None)
 
 
 def test_the_agent_alarms_exactly_as_the_engine_on_real_fires(shared_data):
@@ -70,7 +105,7 @@ def test_a_latched_false_fire_does_not_hide_later_ones():
 
 def test_a_false_fire_earns_no_credit_and_does_not_hide_the_real_one():
     (outcome,) = measure([bursts([1000, 4000], "fire", 3950)])
-    assert (outcome.false_fires, outcome.notice_s, outcome.fire_s, outcome.quiet_s) == (1, 50, 50, 3950)
+    assert (outcome.false_fires, outcome.notice_s, outcome.fire_s, outcome.quiet_s) == (1, 50, 60, 3950)
 
 
 def test_the_clock_runs_to_the_last_row_of_a_recording(tmp_path):
@@ -123,7 +158,7 @@ def test_a_spiky_sensor_earns_a_rule_no_time_but_its_false_alarms_count():
     assert (outcome.fire_s, outcome.false_fires) == (4, 1)
 
 
-FIRE = Outcome("f", "fire", 100, 400, 0, 0, 0)
+FIRE = Outcome("f", "fire", 100, 400, 0, 0, 0, urgent_s=200)
 QUIET = Outcome("q", "quiet", None, None, 9, 1, 86400)
 
 
@@ -133,6 +168,8 @@ QUIET = Outcome("q", "quiet", None, None, 9, 1, 86400)
         ({"fire_s": None}, {}, "f: the fire alarm no longer comes"),
         ({"notice_s": 170}, {}, "f: the first notice comes after 170 s instead of 100 s"),
         ({"fire_s": 480}, {}, "the fire alarm comes 19% later on average"),
+        ({"urgent_s": 400}, {}, "f: the call to a person comes after 400 s instead of 200 s"),
+        ({}, {"false_urgent_warnings": 1}, "q: false urgent warnings rise from 0 to 1"),
         ({}, {"false_fires": 2}, "q: false fires rise from 1 to 2"),
         ({}, {"false_warnings": 13}, "false warnings rise from 9 to 13"),
     ],
@@ -143,6 +180,10 @@ def test_a_candidate_that_is_later_or_noisier_is_worse(fire, quiet, reason):
 
 def test_a_candidate_that_differs_by_a_reading_is_not_worse():
     assert regressions([replace(FIRE, notice_s=110, fire_s=50), replace(QUIET, false_warnings=11)], [FIRE, QUIET]) == []
+
+
+def test_a_false_fire_that_has_become_an_urgent_warning_is_a_gain():
+    assert regressions([replace(QUIET, false_fires=0, false_urgent_warnings=1)], [QUIET]) == []
 
 
 def test_missed_fires_do_not_flatter_the_median():

@@ -44,7 +44,7 @@ def signed(tmp_path_factory):
 def test_a_bundle_gives_back_what_was_signed(signed):
     opened = bundle.unseal(*signed)
     assert opened.manifest.version == 3
-    assert shipped_files("heat", version=4).items() <= opened.files.items()
+    assert shipped_files("heat", version=5).items() <= opened.files.items()
 
 
 @pytest.mark.parametrize(

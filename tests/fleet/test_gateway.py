@@ -53,7 +53,7 @@ def test_a_posted_bundle_waits_for_the_end_of_an_incident(any_broker, connect, s
     client.publish("plant/smoke", "OFF")
     reset = {"action": "reset", "zone": "bay1", "outcome": "drill"}
     agent.wait(lambda: call(f"{agent.url}/api/actions", reset, token)[0] == 200)
-    client.wait_event("edge-agent/plant1/models/update", type="status", version=1, models={"smoke": "1", "heat": "2"})
+    client.wait_event("edge-agent/plant1/models/update", type="status", version=1, models={"smoke": "2", "heat": "3"})
     assert "In use: the shipped models" in run_cli("models", "rollback", "-c", agent.site_path)
     assert agent.metric("edge_agent_bundle_version") == 0
 

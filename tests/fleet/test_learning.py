@@ -1,5 +1,6 @@
 """What the hub releases, and what it does not."""
 
+import itertools
 import zipfile
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import orjson
 import pytest
 from support.agents import sensor
-from support.fleet import BLAST_KINDS, PERIOD_S, blast_readings, run_cli
+from support.fleet import DIESEL, OVEN, PERIOD_S, blast_readings, run_cli
 
 from edge_agent.config.site import parse_site
 from edge_agent.evaluation.cases import load_cases
@@ -18,12 +19,16 @@ from edge_agent.fleet import windows
 from edge_agent.hub import intake, registry, rounds, training_data
 from edge_agent.hub.database import Database
 from edge_agent.inference.bundle import load_models
+from edge_agent.inference.features import FEATURES
 from edge_agent.training.cameras import head
 from edge_agent.training.correction import MAX_RADIUS, CorrectionLearner
 from edge_agent.training.labels import FIRE, QUIET, Examples
 from edge_agent.training.retrain import current_model
 
-ROOM = parse_site({"site": "room", "sensor": [sensor(kind, kind, period=PERIOD_S) for kind in BLAST_KINDS]})
+ROOM, BAKERY = (
+    parse_site({"site": "room", "sensor": [sensor(kind, kind, period=PERIOD_S) for kind in kinds]})
+    for kinds in (DIESEL, OVEN)
+)
 
 
 class Fleet:
@@ -98,12 +103,35 @@ def states(room, readings, bundles=()):
 @pytest.mark.parametrize("level", [0.8, 0.86, 0.93])
 def test_a_nuisance_that_two_sites_called_false_no_longer_warns(taught, level):
     readings = blast_readings(level, seed=99, seconds=40)
-    assert "fire" in dict(states(ROOM, readings)).values()
+    assert "warning" in dict(states(ROOM, readings)).values()
     assert states(ROOM, readings, [taught.bundle]) == []
 
 
+@pytest.mark.parametrize("release", ["this", "first"])
+def test_a_false_fire_at_two_sites_is_no_fire_nor_is_one_within_a_fifth_of_it(fleet, release):
+    for seed, site in enumerate(("north", "south")):
+        log = windows.FeatureLog(BAKERY.sensor)
+        list(Replay(BAKERY, load_models(BAKERY), log).run([blast_readings(0.78, seed, kinds=OVEN)]))
+        left_out = {"added"} if release == "first" else set()
+        fleet.send(site, "quiet", [{key: window[key] for key in window.keys() - left_out} for window in log.windows()])
+    assert fleet.retrain()["version"] == 1
+    bundle = fleet.unpacked(1)
+    for level, lasts in itertools.product((0.63, 0.78, 0.93), (4, 5, 6)):
+        readings = blast_readings(level, seed=99, seconds=40, kinds=OVEN, lasts=lasts)
+        assert "fire" in dict(states(BAKERY, readings)).values()
+        assert "fire" not in dict(states(BAKERY, readings, [bundle])).values(), (level, lasts)
+
+
+def test_windows_keep_the_rows_that_the_first_hub_takes_and_lose_no_feature(fleet):
+    fleet.label_blast("north", 0.82)
+    (update,) = training_data.labelled_updates(fleet.database)
+    assert update.features == ["level", "smoothed", "slope", "trend", "rise", "spread"]
+    features = training_data.examples_in(update, update.windows[0]).features
+    assert features.shape[1] == len(FEATURES) and not np.isnan(features).any()
+
+
 def test_the_same_rise_is_still_a_fire_if_it_stays(taught):
-    readings = [(t, kind, 8.6 * (t >= 3)) for t in np.arange(0, 30, PERIOD_S).tolist() for kind in BLAST_KINDS]
+    readings = blast_readings(0.86, seed=99, seconds=150, lasts=150)
     assert "fire" in dict(states(ROOM, readings, [taught.bundle])).values()
 
 
@@ -114,9 +142,9 @@ def test_the_fires_that_one_site_called_false_are_found_as_early_as_before(taugh
 
 
 def test_away_from_the_nuisance_the_answers_are_bit_for_bit_the_shipped_ones(taught):
-    rows = np.random.default_rng(0).uniform(-0.25, 1.5, (20_000, 6)).astype(np.float32)
+    rows = np.random.default_rng(0).uniform(-0.25, 1.5, (20_000, len(FEATURES))).astype(np.float32)
     rows = rows[(rows[:, 2] > -0.1) & (rows[:, 2] < 0.3) & (rows[:, 0] > 0.3)]  # raised, and not by a sudden step
-    for kind in BLAST_KINDS:
+    for kind in DIESEL:
         new, old = (current_model(kind, bundles) for bundles in ([taught.bundle], []))
         assert new.manifest.sha256 != old.manifest.sha256
         assert np.array_equal(new.probabilities(rows), old.probabilities(rows))
@@ -150,7 +178,7 @@ def test_a_real_fire_that_looks_like_the_nuisance_protects_it_until_its_site_is_
 def test_a_correction_that_delays_a_fire_of_the_regression_set_is_not_released(fleet, tmp_path, monkeypatch):
     # Its rows would keep the spheres away, so hide them: the last check must hold by itself.
     monkeypatch.setattr(rounds, "examples_of", lambda *_: [])
-    readings = [(t, kind, 8.6 * (t >= 3)) for t in np.arange(0, 30, PERIOD_S).tolist() for kind in BLAST_KINDS]
+    readings = blast_readings(0.86, seed=99, start=60, seconds=210, lasts=150)
     keys = ROOM.model_dump(mode="json", exclude_unset=True)
     Simulated("flash", keys, readings, "fire", 0).write(tmp_path / "fires/flash")
     fleet.label_blast("north", 0.82)
@@ -161,7 +189,8 @@ def test_a_correction_that_delays_a_fire_of_the_regression_set_is_not_released(f
 
 
 def rows_at(point, label, group):
-    features = (np.array(point) + np.random.default_rng(0).normal(0, 0.01, (20, 6))).astype(np.float32)
+    noise = np.random.default_rng(0).normal(0, 0.01, (20, len(FEATURES)))
+    features = (np.pad(point, (0, len(FEATURES) - len(point))) + noise).astype(np.float32)
     return Examples("gas", group, features, np.full(20, label, np.int8))
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from support.agents import sensor
 from support.brokers import wait_until
-from support.fleet import BLAST_KINDS, BLAST_S, PERIOD_S, HubProcess, call, run_cli
+from support.fleet import BLAST_S, OVEN, PERIOD_S, HubProcess, call, run_cli
 
 SITES = {"north": 0.82, "south": 0.9, "west": 0.86}  # how far each one's blast goes towards the alarm levels
 ZONES = ("bay1", "bay2")
@@ -28,7 +28,7 @@ class Plant(threading.Thread):
             for site in SITES:
                 for zone in ZONES:
                     level, until = self.levels.get((site, zone), (0, 0))
-                    for kind in BLAST_KINDS:
+                    for kind in OVEN:
                         value = 10 * (level * (time.monotonic() < until) + noise.gauss(0, 0.01))
                         self.client.paho.publish(f"plant/{site}-{zone}-{kind}", f"{value:.3f}", 1)
                         self.sent[site] += 1
@@ -60,7 +60,7 @@ def test_false_alarms_at_two_sites_spare_the_third(tmp_path, cleanup, mosquitto,
             mosquitto,
             wait=None,
             site=site,
-            sensor=[sensor(f"{site}-{z}-{kind}", kind, z, period=PERIOD_S) for z in ZONES for kind in BLAST_KINDS],
+            sensor=[sensor(f"{site}-{z}-{kind}", kind, z, period=PERIOD_S) for z in ZONES for kind in OVEN],
             hub={"url": hub.url, "token": joined["token"], "poll_every": 3600},  # so only MQTT can tell it of a release
             updates={"keys": [joined["key"]], "shadow": 0.5},
         )
@@ -93,7 +93,9 @@ def test_false_alarms_at_two_sites_spare_the_third(tmp_path, cleanup, mosquitto,
     plant.blast("west", "bay2", SITES["west"], seconds=BLAST_S - 0.5)
     wait_until(lambda: time.monotonic() > plant.levels["west", "bay2"][1] + 1)
     west.wait_readings(plant.sent["west"])
-    assert [event for event in client.events(site="west", zone="bay2") if event.get("state") != "normal"] == []
+    # No model can quieten the rule that a steep climb in temperature warns.
+    raised = [event for event in client.events(site="west", zone="bay2") if event.get("state") != "normal"]
+    assert [(event["state"], event["incident"]) for event in raised] == [("warning", None)]
 
     plant.blast("west", "bay2", 1.2, seconds=60)
     client.wait_event(site="west", zone="bay2", state="fire")

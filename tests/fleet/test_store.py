@@ -20,6 +20,7 @@ from edge_agent.config.site import load_site
 from edge_agent.errors import InputError, RefusedError
 from edge_agent.fleet import install, jobs
 from edge_agent.inference.bundle import SHIPPED, load_models
+from edge_agent.inference.features import FEATURES
 from edge_agent.store.model_store import KEPT_VERSIONS, Installed, ModelStore, installed_bundles
 
 
@@ -82,7 +83,7 @@ def test_a_key_is_private_and_never_overwritten(tmp_path):
 
 def test_an_export_whose_scores_are_no_probabilities_leaves_the_old_model(site_path, signer):
     """An SVC can be exported so that it gives ±1.27."""
-    onnx = linear_onnx([0] * 6, 1.27, last="Identity")
+    onnx = linear_onnx([0] * len(FEATURES), 1.27, last="Identity")
     files = shipped_files("heat", sha256=hashlib.sha256(onnx).hexdigest()) | {"heat.onnx": onnx}
     error = run_cli("models", "install", signer.file(1, files=files), "-c", site_path, status=2)
     assert "which are not class probabilities" in error
@@ -102,7 +103,7 @@ def test_a_damaged_bundle_gives_way_to_the_one_before_and_can_be_installed_again
         models(site_path, "install", signer.file(version))
     (site_path.parent / "state/models/2/heat.onnx").write_bytes(b"worn out")
     assert "version 2 does not load" in models(site_path)["damage"]
-    assert heat_version(site_path) == 2  # of bundle 1
+    assert heat_version(site_path) == 3  # of bundle 1
     assert models(site_path, "install", signer.file(2))["damage"] is None
 
     (site_path.parent / "state/models/installed.json").write_text("{")
@@ -163,7 +164,7 @@ def test_kill_9_at_any_step_of_an_install_leaves_a_working_model(site_path, sign
         os.rename(left, state)  # noqa: PTH104
         store = ModelStore(load_site(site_path))
         assert store.damage is None
-        assert heat_version(site_path) == store.state.active + 1
+        assert heat_version(site_path) == store.state.active + 2
         found.append(store.state.active)
         assert models(site_path, "install", signer.file(new + 1))["active"] == new + 1
     assert len(found) > 20 and found == sorted(found) and set(found) == {new - 1, new}

@@ -10,6 +10,7 @@ from support.rooms import analog
 from edge_agent.config.site import parse_site
 from edge_agent.errors import InputError
 from edge_agent.inference.bundle import SHIPPED, load_model, load_models
+from edge_agent.inference.features import FEATURES
 from edge_agent.readings import KINDS
 
 
@@ -54,7 +55,7 @@ def raw_scores():
     graph = helper.make_graph(
         [helper.make_node("Constant", [], ["probabilities"], value=margins)],
         "raw",
-        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, 6])],
+        [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, len(FEATURES)])],
         [helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [1, 2])],
     )
     return helper.make_model(
@@ -73,7 +74,10 @@ def raw_scores():
         (lambda bundle: replace_model(bundle, (SHIPPED / "gas.onnx").read_bytes()), "test vector 1"),
         (lambda bundle: edit_manifest(bundle, test_vectors=[]), "no test vector"),
         (lambda bundle: edit_manifest(bundle, kind="gas"), "a gas model"),
-        (lambda bundle: edit_manifest(bundle, input={"name": "features", "shape": [6]}), "takes the features"),
+        (
+            lambda bundle: edit_manifest(bundle, input={"name": "features", "shape": [len(FEATURES)]}),
+            "takes the features",
+        ),
     ],
 )
 def test_a_damaged_model_is_refused_by_name(bundle, damage, cause):

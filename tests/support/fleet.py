@@ -160,8 +160,8 @@ class Signer:
         self.public = signing.public_text(self.key)
 
     def bundle(self, version, kind="heat", files=None):
-        """By default, a shipped model under a new version."""
-        return bundle.seal(files or shipped_files(kind, version=version + 1), version, "", self.key)
+        """By default, a shipped model under a version above its own, which is 2."""
+        return bundle.seal(files or shipped_files(kind, version=version + 2), version, "", self.key)
 
     def file(self, version, **options):
         path = self.folder / f"bundle-{version}.zip"
@@ -178,8 +178,9 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def linear_onnx(weights, bias, *, last="Softmax", ballast=0):
+def linear_onnx(weights, bias, *, last="Softmax", ballast=0, features=None):
     """Fire's logit is `weights` · features + `bias`. `ballast` is the size of a product that only takes time."""
+    weights = [*weights, *[0] * ((features or len(FEATURES)) - len(weights))]
     constants = {"weights": np.array([[0, weight] for weight in weights]), "bias": np.array([0, bias])}
     nodes = [helper.make_node("Gemm", ["features", "weights", "bias"], ["logits"])]
     if ballast:
@@ -206,15 +207,17 @@ def model_files(folder, kind, onnx, features=FEATURES):
     return files_in(folder)
 
 
-# A diesel engine that starts under the sensors: smoke and gas jump most of the way to their levels, for a few seconds.
-BLAST_KINDS, BLAST_S, PERIOD_S = ("smoke", "gas"), 5.0, 0.25
+# In a blast, sensors jump most of the way to their levels for a few seconds. A diesel that starts under them is a
+# warning. Steam from an oven is a fire, since the temperature climbs steeply.
+DIESEL, OVEN = ("smoke", "gas"), ("smoke", "heat")
+BLAST_S, PERIOD_S = 5.0, 0.25
 
 
-def blast_readings(level, seed, start=3.0, seconds=12.0):
+def blast_readings(level, seed, start=3.0, seconds=12.0, kinds=DIESEL, lasts=BLAST_S):
     """For sensors that are named after their kinds, rest at 0 and alarm at 10."""
     rng = np.random.default_rng(seed)
     return [
-        (t, kind, 10 * (level * (start <= t < start + BLAST_S) + rng.normal(0, 0.01)))
+        (t, kind, 10 * (level * (start <= t < start + lasts) + rng.normal(0, 0.01)))
         for t in np.arange(0, seconds, PERIOD_S).tolist()
-        for kind in BLAST_KINDS
+        for kind in kinds
     ]

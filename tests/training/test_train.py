@@ -69,7 +69,7 @@ def test_a_single_quiet_recording_gives_a_model_that_still_finds_fires(tmp_path)
 
 def test_a_correction_keeps_the_current_models_answers_away_from_the_nuisance(tmp_path):
     (learner,) = gather(load_cases([write_rooms(tmp_path / "data", "exhaust", "exhaust")]), ["gas"], correct=True)
-    fire = np.float32([[1.5, 1.4, 0.1, 0.4, 1.2, 0.01]])
+    fire = np.float32([[1.5, 1.4, 0.1, 0.4, 1.2, 0.01, 0.2, 0.1]])
     assert learner.fit(tmp_path, 2).p_fire(fire) == learner.current.p_fire(fire)
 
 
@@ -88,7 +88,7 @@ def test_a_model_that_is_worse_end_to_end_is_not_written(tmp_path):
 
 
 def test_a_broken_sensor_far_past_its_level_teaches_the_model_nothing(tmp_path):
-    features = np.tile(np.float32([2, 2, 0, 0, 0, 0.01]), (500, 1))
+    features = np.tile(np.float32([2, 2, 0, 0, 0, 0.01, 0, 1]), (500, 1))
     examples = [Examples("heat", f"day{n}", features, np.full(500, QUIET, np.int8)) for n in range(30)]
     model = ScalarLearner("heat", examples, current_model("heat", [])).fit(tmp_path, 2)
     assert model.p_fire(features[:1])[0] > 0.9
