@@ -57,6 +57,11 @@ def test_it_stays_until_it_is_acknowledged_and_has_cleared():
     assert room.run(30, {"gas": 1.5}).of("zone")[-1].incident not in (None, room.first("urgent").incident)
 
 
+def test_it_closes_into_a_plain_warning_or_normal_while_a_sensor_is_still_raised():
+    for level in (0.3, 0.45, 0.6, 0.75):
+        assert leaking().act("ack").run(600, {"gas": level}).step in ("warning", "normal")
+
+
 def test_it_can_be_reset_with_an_outcome_once_it_has_cleared():
     room = leaking()
     with pytest.raises(RefusedError, match="not cleared"):

@@ -116,6 +116,11 @@ def test_two_channels_beyond_their_ranges_warrant_no_shutdown():
     assert room.run(60, {"smoke": 65535, "heat": 65535}).of("shutdown_warranted") == []
 
 
+def test_a_welders_arcs_do_not_add_up_to_a_fire():
+    room = Room(analog("flame", period=2)).run(60, step=2).run(900, {"flame": lambda t: 3 * (t % 60 < 14)}, step=2)
+    assert room.step == "urgent"
+
+
 def test_a_sensor_that_is_back_in_clean_air_supports_nothing():
     room = Room().run(600).run(300, {"gas": ramp(1.6, 200)}).run(5).run(100, {"smoke": ramp(1.2, 20)})
     assert "fire" not in room.states

@@ -56,6 +56,8 @@ class Exceedance:
                 # By the lower of two readings, so that one spike cannot use up the time.
                 self.exposure = min(self.exposure + elapsed / seconds_to_fire(min(level, self.level)), 1.0)
             self.last_past, self.level = now, level
+        elif level < limits.GONE_LEVEL and now - self.last_past > limits.GONE_S:
+            self.exposure = 0.0
         else:
             self.exposure = max(self.exposure - elapsed / limits.COOLING_S, 0.0)
         self.past, self.time = past, now

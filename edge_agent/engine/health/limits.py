@@ -37,6 +37,7 @@ EXCEEDANCE_S = 180.0
 RARE = 0.4  # spikes and noise are past the level in fewer of its readings than this; a flickering flame, in more
 RECURS_WITHIN_S = HOUR_S
 COOLING_S = 600.0  # under the level, what counted towards a fire is lost over this time
+GONE_S, GONE_LEVEL = 20.0, 0.25  # and at once if it is this low after this long, as between a welder's arcs
 SIGHTINGS = 3  # frames in a row that put a camera past its level
 ROOM_C = 20.0  # level 0 of a thermal camera
 
