@@ -81,7 +81,7 @@ class ZoneAlarm:
         return "fire" if belief > threshold else "no_fire" if disbelief > threshold else "uncertain"
 
     def hear(self, now: float, sensor: SensorState, condition: Condition) -> None:
-        """Take a sensor's condition. Its value and score, and the zone's fused, are already in place."""
+        """Take a sensor's condition. Its value and score, and the zone's fusion result, are already in place."""
         before, sensor.condition = sensor.condition, condition
         self.watching += condition.watching - before.watching
         if (condition.health, condition.fault) != (before.health, before.fault):
