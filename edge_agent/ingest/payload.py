@@ -1,11 +1,14 @@
 """Payload bytes to a document, and the value at a path in it."""
 
+import codecs
 import re
 from typing import Any, Final, NamedTuple
 
 import orjson
 
+from edge_agent.errors import InputError
 from edge_agent.readings import Invalid
+from edge_agent.vision.limits import check_json
 
 MAX_PAYLOAD_BYTES = 256 << 10
 MAX_WORD_BYTES = 256
@@ -31,11 +34,24 @@ def parse(payload: bytes, limit: int = MAX_PAYLOAD_BYTES) -> Any:
         return Invalid(f"a payload of {len(payload):,} bytes is over the limit of {limit:,}")
     if len(payload) < 8 and payload in _COMMON_WORDS:
         return _COMMON_WORDS[payload]  # spares the cost of an exception
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        return _parse_large(payload)
     try:
         document = orjson.loads(payload)
     except orjson.JSONDecodeError:
         document = _parse_loosely(payload)
     return resolve_senml(document) if is_senml(document) else document
+
+
+def _parse_large(payload: bytes) -> Any:
+    """JSON with a frame in it."""
+    try:
+        check_json(payload)
+        return orjson.loads(payload.removeprefix(codecs.BOM_UTF8).rstrip(b"\0"))
+    except InputError as error:
+        return Invalid(str(error))
+    except orjson.JSONDecodeError as error:
+        return Invalid(f"malformed JSON: {error.msg}")
 
 
 def _parse_loosely(payload: bytes) -> Any:
@@ -48,7 +64,7 @@ def _parse_loosely(payload: bytes) -> Any:
     if not text.startswith(("{", "[")):
         return text if len(text) <= MAX_WORD_BYTES else Invalid("the payload is neither JSON nor a single value")
     try:
-        return orjson.loads(_NOT_FINITE.sub("null", text) if len(text) <= MAX_PAYLOAD_BYTES else text)
+        return orjson.loads(_NOT_FINITE.sub("null", text))
     except orjson.JSONDecodeError as error:
         return Invalid("the JSON is nested too deeply" if "depth" in error.msg else f"malformed JSON: {error}")
 

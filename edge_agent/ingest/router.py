@@ -38,7 +38,7 @@ class _Route:
         holds_frames = any(binding.paths and binding.decoder.sensor.is_camera for binding in parsing)
         self.limit = MAX_FRAME_MESSAGE_BYTES if holds_frames else MAX_PAYLOAD_BYTES
         may_be_words = all(binding.decoder.sensor.binary and binding.paths == [()] for binding in bindings)
-        self.quick_below = 0 if self.frames or may_be_words else self.limit  # the size under which JSON is tried first
+        self.quick_below = 0 if self.frames or may_be_words else MAX_PAYLOAD_BYTES  # under it, JSON is tried first
 
 
 class Router:

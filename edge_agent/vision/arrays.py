@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
+from edge_agent.vision.limits import MAX_VALUES
 
 # Width and height of common thermal sensors, from the AMG8833 and MLX90640 to the Lepton and the Boson.
 RESOLUTIONS = (
@@ -45,6 +46,8 @@ def from_csv(text: str, sensor: Sensor) -> Floats:
     if first is None:
         raise InputError("not a thermal frame: the text holds no row of numbers")
     separator = next((mark for mark in ";\t|," if mark in lines[first]), None)
+    if sum(map(text.count, separator or " \t\r\f\v\xa0")) > MAX_VALUES:
+        raise InputError(f"the text holds more than a frame's limit of {MAX_VALUES:,} values")
     rows = []
     for line in lines[first:]:
         line = line.replace('"', "").replace("−", "-").strip().strip(separator)

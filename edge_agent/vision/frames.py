@@ -14,7 +14,7 @@ from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
-from edge_agent.vision import arrays
+from edge_agent.vision import arrays, limits
 from edge_agent.vision.arrays import Floats
 
 MAX_FRAME_BYTES = 16 << 20
@@ -35,6 +35,7 @@ _READERS: dict[tuple[bytes, ...], Any] = {
 _BASE64 = re.compile(rb"\s*(?:data:[^,]{0,100},|(?=[A-Za-z0-9+/]{40}))")
 _CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _BARE_NAN = re.compile(rb"NaN(?=[,\]])")
+_EXIF = b"Exif\0\0"
 _IRON = ((0, 60, 190, 250, 255), (0, 0, 30, 150, 255), (10, 140, 110, 0, 220))
 _NO_CHUNKS = "Frames sent in chunks cannot be read: publish each as one message"
 
@@ -133,9 +134,10 @@ def _within_text_limit(text: bytes) -> bytes:
 
 def _json_content(payload: bytes) -> object:
     """The list, or the text as bytes, that a JSON payload holds."""
+    limits.check_json(_within_text_limit(payload))
     try:
         # Python's json module, which many thermal publishers use, writes a dead pixel as NaN.
-        content = orjson.loads(_BARE_NAN.sub(b"null", _within_text_limit(payload)))
+        content = orjson.loads(_BARE_NAN.sub(b"null", payload))
     except orjson.JSONDecodeError as error:
         if payload.lstrip().startswith(b'"'):  # CSV with quoted cells
             return payload
@@ -154,6 +156,10 @@ def _from_image(payload: bytes, sensor: Sensor, at_least: tuple[int, int]) -> Fr
     if reader is None:
         packed = ", nor a packed frame of a known resolution" if sensor.kind == "ir" else ""
         raise InputError(f"{len(payload):,} bytes that are not the start of a JPEG or PNG{packed}. {_NO_CHUNKS}")
+    if reader is TiffImagePlugin.TiffImageFile:
+        limits.check_tiff(payload)
+    elif (exif := payload.find(_EXIF)) >= 0:  # a JPEG's is parsed as it is opened
+        limits.check_tags(payload[exif + len(_EXIF) :])
     try:
         image: Image.Image = reader(io.BytesIO(payload))
         _check_size(image, payload, sensor)
@@ -161,6 +167,7 @@ def _from_image(payload: bytes, sensor: Sensor, at_least: tuple[int, int]) -> Fr
         if sensor.kind == "rgb":
             image.draft("RGB", at_least)
             image.load()
+            limits.check_tags(image.info.get("exif", b"").removeprefix(_EXIF))
             ImageOps.exif_transpose(image, in_place=True)
             return RgbFrame(shape, image if image.mode == "RGB" else image.convert("RGB"))
         coloured = len(image.getbands()) > 1 or image.mode in ("P", "1")
