@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from edge_agent.config.base import Seconds, Section
+from edge_agent.config.base import Name, Seconds, Section
 
 Rectangle = tuple[float, float, float, float]
 Side = Annotated[int, Field(ge=2, le=2048)]
@@ -15,14 +15,28 @@ def _as_list_of_rectangles(mask: object) -> object:
     return [mask] if isinstance(mask, list) and mask and isinstance(mask[0], int | float) else mask
 
 
+def _lies_in_the_picture(rectangle: Rectangle) -> Rectangle:
+    left, top, right, bottom = rectangle
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise ValueError(f"{list(rectangle)} is not [left, top, right, bottom] as fractions from 0 to 1")
+    return rectangle
+
+
 def _leaves_a_view(mask: list[Rectangle]) -> list[Rectangle]:
-    for left, top, right, bottom in mask:
-        if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
-            raise ValueError(f"{[left, top, right, bottom]} is not [left, top, right, bottom] as fractions from 0 to 1")
+    for rectangle in mask:
+        _lies_in_the_picture(rectangle)
     points = product([(n + 0.5) / 32 for n in range(32)], repeat=2)
     if all(any(r[0] <= x <= r[2] and r[1] <= y <= r[3] for r in mask) for x, y in points):
         raise ValueError("it hides the whole picture: make it smaller")
     return mask
+
+
+class ThermalRegion(Section):
+    name: Name
+    box: Annotated[Rectangle, AfterValidator(_lies_in_the_picture)]
+    """[left, top, right, bottom] as fractions of the picture's width and height."""
+    alarm_at: float
+    """°C."""
 
 
 class CameraKeys(Section):
@@ -30,6 +44,8 @@ class CameraKeys(Section):
         default_factory=list, max_length=64
     )
     """Parts of the picture to ignore, each [left, top, right, bottom] as fractions of its width and height."""
+    region: list[ThermalRegion] = Field(default_factory=list, max_length=64)
+    """Parts of a thermal picture with an alarm level of their own, such as a motor that runs hot."""
     learn_scene: bool = True
     """Stop warning of a lamp or a poster once it has been perfectly still for learn_after."""
     learn_after: Annotated[float, Field(ge=60)] = 600

@@ -40,7 +40,8 @@ class Preset:
             facts = keys | given
             if all(_matches(facts.get(key), patterns) for key, patterns in rule["if"].items()):
                 keys |= {key: value for key, value in rule.items() if key != "if"}
-        keys = {key: value for key, value in keys.items() if not _yields(key, value, given)}
+        if keys.get("kind") != "ir":  # a thermal camera's levels are in °C whatever its unit, so nothing contradicts
+            keys = {key: value for key, value in keys.items() if not _yields(key, value, given)}
         keys = _substitute(keys, match.groupdict() | {"topic": topic, "field": (keys | given).get("field")})
         filled: dict[str, Any] = keys | given | {"preset": self.name}
         field = filled.get("field")

@@ -159,6 +159,7 @@ class Sensor(SourceKeys, CameraKeys):
             raise ValueError("range must be [lowest, highest]")
         if self.kind == "ir" and self.unit not in (None, *RADIOMETRIC_UNITS):
             raise ValueError(f"unit of a thermal camera must be one of {', '.join(RADIOMETRIC_UNITS)}")
+        self._check_regions()
         if self.binary or self.is_camera:
             return self
         if self.alarm_at is None:
@@ -172,6 +173,17 @@ class Sensor(SourceKeys, CameraKeys):
         if self.active_low and not self.falling:
             raise ValueError("active_low says that the value falls in a fire, so alarm_at must be below baseline")
         return self
+
+    def _check_regions(self) -> None:
+        if self.region and (self.kind != "ir" or self.binary):
+            raise ValueError('region gives temperatures, so it needs a thermal camera (kind = "ir")')
+        names = [region.name for region in self.region]
+        for region in self.region:
+            left, top, right, bottom = region.box
+            if names.count(region.name) > 1:
+                raise ValueError(f"two regions are named {region.name!r}: rename one")
+            if any(m[0] <= left and m[1] <= top and m[2] >= right and m[3] >= bottom for m in self.mask):
+                raise ValueError(f"a mask hides all of region {region.name!r}: take the mask away")
 
     def _check_unit_gives_a_level(self) -> None:
         if self.unit_levels is None:

@@ -14,6 +14,8 @@ RESOLUTIONS = (
     *((8, 8), (16, 12), (32, 24), (32, 32), (80, 60), (80, 62), (160, 120), (256, 192)),
     *((320, 240), (320, 256), (336, 256), (384, 288), (640, 480), (640, 512)),
 )
+# The rows of telemetry that a Lepton or a Boson may send above or below its picture, by the picture's size.
+TELEMETRY_ROWS = {(80, 60): (1, 3), (160, 120): (1, 2), (320, 256): (1, 2), (640, 512): (1, 2)}
 MAX_TEXT_BYTES = 8 << 20
 MAX_ROWS = 4096
 COLDEST_C = -100.0
@@ -74,6 +76,17 @@ def from_lists(rows: object, sensor: Sensor) -> Floats:
     return values.reshape(shape)
 
 
+def without_telemetry(values: Floats) -> Floats:
+    """Telemetry is at whichever end is less like the picture's next row."""
+    height, width = values.shape
+    for (own_width, own_height), counts in TELEMETRY_ROWS.items():
+        if width == own_width and (rows := height - own_height) in counts:
+            known = np.nan_to_num(values[np.r_[: rows + 1, -rows - 1 : 0]]).astype(np.float64)
+            above, below = np.abs(known[:rows] - known[rows]).mean(), np.abs(known[-rows:] - known[-rows - 1]).mean()
+            return values[rows:] if above > below else values[:-rows]
+    return values
+
+
 def to_celsius(values: Floats, unit: str, alarm_at: float) -> Floats:
     """Convert, and mend the few dead pixels that a healthy sensor may have."""
     scale, offset = _SCALE_AND_OFFSET[unit]
@@ -99,4 +112,8 @@ def _is_a_row(line: str) -> bool:
 
 def _shapes(sensor: Sensor) -> dict[int, tuple[int, int]]:
     resolutions = [sensor.resolution] if sensor.resolution else RESOLUTIONS
-    return {width * height: (height, width) for width, height in resolutions}
+    return {
+        width * (height + rows): (height + rows, width)
+        for width, height in resolutions
+        for rows in (0, *TELEMETRY_ROWS.get((width, height), ()))
+    }

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from edge_agent.errors import InputError
 from edge_agent.inference.model import Model
 from edge_agent.readings import FrameScore, Invalid
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.frames import RgbFrame, decode_frame
+from edge_agent.vision.frames import Frame, RgbFrame, decode_frame
 from edge_agent.vision.inputs import NEUTRAL, ModelOutput, ask
 from edge_agent.vision.scene import Blocks, Scene
 from edge_agent.vision.views import CameraView, ThermalViews, rgb_view
@@ -59,9 +60,11 @@ class Camera:
     def score(self, payload: bytes, now: float, calm: bool) -> FrameScore | Invalid:
         """`calm` says that nothing else in the zone hints at a fire, so that the scene may be learned."""
         try:
-            frame = decode_frame(payload, self.sensor)
+            return self._score(decode_frame(payload, self.sensor), now, calm)
         except InputError as error:
             return Invalid(str(error))
+
+    def _score(self, frame: Frame, now: float, calm: bool) -> FrameScore:
         model = self.model
         seconds = 0.0 if self._seen_at is None else max(now - self._seen_at, 0)
         if isinstance(frame, RgbFrame):
@@ -79,11 +82,16 @@ class Camera:
         if not skipped:
             self._p_fire, self.embedding, _ = self._run(model, view, scene)
             self._scored, self._scored_at = (model, view.blocks), now
-        past_level = view.peak is not None and view.peak >= self.sensor.level
-        p_fire = max(PAST_LEVEL, self._p_fire) if past_level else self._p_fire
+        peak = view.peak
+        p_fire = max(PAST_LEVEL, self._p_fire) if peak and peak.past_level else self._p_fire
         fault = self._fault(view, repeated, now)
         # A fire is not a fault: a flame in a dark room, or the last frame of a camera that it destroyed, is evidence.
-        return FrameScore(p_fire, view.peak, None if p_fire > 0.5 else fault, skipped)
+        score = FrameScore(p_fire, None, None if p_fire > 0.5 else fault, skipped)
+        if peak:
+            score = replace(score, peak=peak.celsius, box=peak.box)
+        if peak and peak.region:
+            score = replace(score, alarm_at=peak.region.alarm_at, region=peak.region.name)
+        return score
 
     def snapshot(self) -> dict[str, Any]:
         """The learned scenery."""

@@ -148,6 +148,7 @@ def _json_content(payload: bytes) -> object:
 
 
 def _from_array(values: Floats, sensor: Sensor) -> ThermalFrame:
+    values = arrays.without_telemetry(values)
     return ThermalFrame(arrays.to_celsius(values, sensor.unit or "degC", sensor.level), radiometric=True)
 
 
@@ -182,7 +183,7 @@ def _from_image(payload: bytes, sensor: Sensor, at_least: tuple[int, int]) -> Fr
         return _from_array(values, sensor)
     if not (np.abs(values) < 1e12).all():
         raise InputError("the picture has pixels that are NaN, infinite or absurdly large")
-    return ThermalFrame(values, radiometric=False)
+    return ThermalFrame(arrays.without_telemetry(values), radiometric=False)
 
 
 def _check_size(image: Image.Image, payload: bytes, sensor: Sensor) -> None:

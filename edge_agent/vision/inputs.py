@@ -5,7 +5,7 @@ An input is uint8 of shape (height, width, channels), and the graph does its own
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,17 @@ from edge_agent.config.camera import Rectangle
 from edge_agent.config.sensor import Sensor
 from edge_agent.inference.features import CHANNELS as CHANNELS
 from edge_agent.inference.model import Model
+from edge_agent.readings import Box
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.frames import Frame, RgbFrame
 
 Pixels = NDArray[np.uint8]
 Region = NDArray[np.bool_]
+_Value = TypeVar("_Value", bound=np.generic)
 
 NEUTRAL = {"rgb": 96, "ir": 32}  # what a hidden pixel is painted with
 ROOM_C = 25.0
+HOT_SHARE = 0.5  # of the way from room temperature to alarm_at. Under it the model sees no fire
 STEPS_TO_ALARM = 96  # steps of a thermal channel from room temperature to alarm_at
 
 
@@ -52,15 +55,20 @@ def frame_input(frame: Frame, sensor: Sensor, shape: Sequence[int]) -> Pixels:
 def rgb_input(image: Image.Image, mask: Sequence[Rectangle], shape: Sequence[int]) -> Pixels:
     pixels = np.array(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, reducing_gap=3))
     for rectangle in mask:
-        pixels[_slices(rectangle, shape)] = NEUTRAL["rgb"]
+        pixels[slices(rectangle, shape)] = NEUTRAL["rgb"]
     return pixels
 
 
 def temperature_input(hottest: Floats, usual: Floats, alarm_at: float) -> Pixels:
     """Each place's temperature and its rise over the usual one, both relative to `alarm_at`."""
-    span = max(alarm_at - ROOM_C, ROOM_C)
+    span = span_to(alarm_at)
     level, rise = 1 + (hottest - alarm_at) / span, np.maximum(hottest - usual, 0) / span
     return _thermal_channels(0, STEPS_TO_ALARM * level, STEPS_TO_ALARM * rise)
+
+
+def span_to(alarm_at: float) -> float:
+    """The rise from room temperature that counts as the whole way to an alarm."""
+    return max(alarm_at - ROOM_C, ROOM_C)
 
 
 def contrast_input(values: Floats, shape: Sequence[int]) -> Pixels:
@@ -82,6 +90,31 @@ def pool(operation: np.ufunc, values: Floats, shape: Sequence[int]) -> Floats:
     return values
 
 
+def grown(values: NDArray[_Value], steps: int = 1) -> NDArray[_Value]:
+    """The highest value within `steps` rows and columns of each place."""
+    for _ in range(2 * steps):
+        wider = values.copy(order="K")
+        np.maximum(wider[1:], values[:-1], out=wider[1:])
+        np.maximum(wider[:-1], values[1:], out=wider[:-1])
+        values = wider.T
+    return values
+
+
+def box_around(places: Region, row: int, column: int) -> Box:
+    """The box of those `places` that no empty row or column parts from the given one."""
+    top, bottom, left, right = 0, places.shape[0], 0, places.shape[1]
+    for _ in range(2):
+        top, bottom = _run(places[:, left:right].max(1), row)
+        left, right = _run(places[top:bottom].max(0), column)
+    height, width = places.shape
+    return round(left / width, 3), round(top / height, 3), round(right / width, 3), round(bottom / height, 3)
+
+
+def _run(filled: NDArray[Any], at: int) -> tuple[int, int]:
+    gaps = np.flatnonzero(~filled)
+    return int(gaps[gaps < at].max(initial=-1)) + 1, int(gaps[gaps > at].min(initial=len(filled)))
+
+
 def thinned(values: Floats) -> Floats:
     """A few thousand evenly spaced pixels, which is enough for a scene's statistics."""
     step = math.isqrt(values.size // 4096) or 1
@@ -99,11 +132,11 @@ def without_masked(values: Floats, mask: Sequence[Rectangle]) -> Floats:
 def masked_region(mask: Sequence[Rectangle], shape: Sequence[int]) -> Region:
     region = np.zeros(shape[:2], bool)
     for rectangle in mask:
-        region[_slices(rectangle, shape)] = True
+        region[slices(rectangle, shape)] = True
     return region
 
 
-def _slices(rectangle: Rectangle, shape: Sequence[int]) -> tuple[slice, slice]:
+def slices(rectangle: Rectangle, shape: Sequence[int]) -> tuple[slice, slice]:
     left, top, right, bottom = rectangle
     rows = slice(int(top * shape[0]), math.ceil(bottom * shape[0]))
     return rows, slice(int(left * shape[1]), math.ceil(right * shape[1]))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.inputs import Region, pool
+from edge_agent.vision.inputs import Region, grown, pool
 
 Blocks = NDArray[np.int16]  # (channels, rows, columns): the picture's mean levels, from 0 to 255
 
@@ -59,7 +59,7 @@ class Scene:
         self._moves = np.where(self._unmoved, np.maximum(self._moves - MOVES_FORGIVEN_PER_FRAME, 0), self._moves + 1)
         self._still_s = (self._still_s + min(seconds, LONGEST_STEP_S)) * calm
         if (moved := self._moves >= MOVES_TO_RESET).any():
-            moved = _grown(moved, 2)  # or the faint edge of a new thing would start its wait again, later
+            moved = grown(moved, 2)  # or the faint edge of a new thing would start its wait again, later
             np.copyto(self._anchor, blocks, where=moved)
             self._anchor_light[moved] = light
             self._moves[moved] = self._still_s[moved] = 0
@@ -67,7 +67,7 @@ class Scene:
 
     def consider(self, blocks: Blocks, heat: Floats) -> None:
         """Learn the places that the model suspects in the frame just watched, if all have been still long enough."""
-        suspected = _grown(heat >= min(float(heat.max()) - 1.5, 0), 1)
+        suspected = grown(heat >= min(float(heat.max()) - 1.5, 0), 1)
         region = pool(np.maximum, suspected.astype(np.float32), self.shape[1:]) > 0
         if (self._unmoved & (self._still_s >= self._needs_s))[region].all() and (region & ~self.hidden(blocks)).any():
             self._looks = [*self._looks, _Appearance(region, blocks, _light(blocks))][-MAX_LOOKS:]
@@ -83,7 +83,7 @@ class Scene:
                 brighter |= look.region & ((blocks - look.blocks).sum(0) > ALIKE_WITHIN)
         # Parts of a flame can match the poster behind it, so the model also gets what surrounds a bright change.
         intruding = brighter & ~hidden & (blocks.max(0) > BRIGHT)
-        return hidden & ~_grown(intruding, 2) if intruding.any() else hidden
+        return hidden & ~grown(intruding, 2) if intruding.any() else hidden
 
     def snapshot(self) -> list[dict[str, Any]]:
         return [
@@ -116,15 +116,6 @@ def _alike(blocks: Blocks, look: Blocks, gain: Floats | np.float32, within: int)
     if not alike.all():
         alike |= np.abs(blocks - np.minimum(look * gain.clip(0.5, 2), 255)).max(0) <= within
     return alike
-
-
-def _grown(region: Region, steps: int) -> Region:
-    for _ in range(2 * steps):
-        grown = region.copy()
-        grown[1:] |= region[:-1]
-        grown[:-1] |= region[1:]
-        region = grown.T
-    return region
 
 
 def _text(array: NDArray[np.uint8]) -> str:

@@ -11,8 +11,11 @@ from PIL import Image
 from edge_agent.config.sensor import Sensor
 from edge_agent.vision import inputs
 from edge_agent.vision.arrays import Floats
+from edge_agent.vision.chip import Chip
 from edge_agent.vision.frames import RgbFrame, ThermalFrame
+from edge_agent.vision.hot_spots import HotSpots
 from edge_agent.vision.inputs import Pixels
+from edge_agent.vision.levels import Levels, Peak
 from edge_agent.vision.scene import LONGEST_STEP_S, Blocks
 
 BLOCK = 4  # a flame on 0.5% of the picture fills several blocks, and sensor noise averages out of one
@@ -29,7 +32,7 @@ class CameraView(NamedTuple):
     blocks: Blocks
     checksum: int  # of the decoded frame, so that a header with a fresh time does not hide a frozen picture
     blank: bool
-    peak: float | None = None
+    peak: Peak | None = None
 
 
 def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> CameraView:
@@ -50,10 +53,12 @@ class ThermalViews:
 
     def __init__(self, sensor: Sensor) -> None:
         self._sensor = sensor
+        self._chip, self._levels, self._hot_spots = Chip(sensor), Levels(sensor), HotSpots(sensor.level)
         self._usual: Floats | None = None
         self._usual_contrast: float | None = None
 
     def view(self, frame: ThermalFrame, shape: Sequence[int], seconds: float, calm: bool, suspect: bool) -> CameraView:
+        """Raises InputError for a frame that cannot be true."""
         values = inputs.without_masked(frame.values, self._sensor.mask)
         checksum = zlib.crc32(np.ascontiguousarray(frame.values).data)
         if not frame.radiometric:
@@ -61,6 +66,7 @@ class ThermalViews:
             return CameraView(
                 pixels, _as_blocks(pixels), checksum, blank=bool(np.ptp(values) == 0) or _is_noise(values)
             )
+        values = self._hot_spots.checked(self._levels.scaled(self._chip.checked(values)))
         hottest = inputs.pool(np.maximum, values, shape)
         if self._usual is None or self._usual.shape != hottest.shape:
             self._usual = hottest.copy()
@@ -70,7 +76,8 @@ class ThermalViews:
         warming = share / SUSPECT_SLOWDOWN if suspect else share
         change = hottest - self._usual
         self._usual += change * np.where(change < 0, np.float32(share), np.float32(warming * calm))
-        return CameraView(pixels, _as_blocks(pixels), checksum, self._lost_contrast(values, share), float(values.max()))
+        covered = self._lost_contrast(frame.values if self._sensor.region else values, share)
+        return CameraView(pixels, _as_blocks(pixels), checksum, covered, self._levels.peak(values))
 
     def _lost_contrast(self, celsius: Floats, share: float) -> bool:
         """An even room is no fault. A scene whose standing contrast vanishes all at once has been covered."""

@@ -1,0 +1,45 @@
+"""Keeps temperatures that a thermal camera's chip cannot give out of its frames."""
+
+import numpy as np
+
+from edge_agent.config.sensor import Sensor
+from edge_agent.errors import InputError
+from edge_agent.vision.arrays import MAX_DEAD_SHARE, Floats
+from edge_agent.vision.inputs import ROOM_C, Region, grown
+
+# A chip reads on past its rated range, only less exactly, and a flame must not make the camera faulty.
+OVERLOAD = 4  # times the way from room temperature to the top of the range
+UNDERLOAD_C = 40
+
+
+class Chip:
+    def __init__(self, sensor: Sensor) -> None:
+        levels = [sensor.level, *(region.alarm_at for region in sensor.region)]
+        # A level above a preset's range says that this camera is known to read more.
+        self._range = sensor.range if sensor.range and max(levels) <= sensor.range[1] else None
+        self._alarm_at = sensor.level
+        self._impossible: Region | None = None
+
+    def checked(self, celsius: Floats) -> Floats:
+        """Mends dead pixels, which are wrong in every frame. Raises InputError for other impossible values."""
+        if self._range is None:
+            return celsius
+        low, high = self._range
+        impossible = (celsius < low - UNDERLOAD_C) | (celsius > high)
+        solid = False
+        if impossible.any():
+            around = np.pad(celsius, 1, constant_values=low) >= min(self._alarm_at, high)
+            flame = (around[1:-1, :-2] | around[1:-1, 2:]) & (around[:-2, 1:-1] | around[2:, 1:-1])
+            # However high a flame reads, some pixel at its edge is only partly filled by it.
+            edged = (celsius >= self._alarm_at) & (celsius <= ROOM_C + OVERLOAD * (high - ROOM_C))
+            impossible &= ~((celsius > high) & grown(flame & edged))
+            solid = bool((impossible & flame & around[1:-1, 1:-1]).any())
+        before, self._impossible = self._impossible, impossible
+        if not impossible.any():
+            return celsius
+        dead = before is not None and before.shape == celsius.shape and not (impossible & ~before).any()
+        burning = (celsius[~impossible] >= self._alarm_at).sum() >= 2
+        if not (burning or (dead and not solid and impossible.mean() <= MAX_DEAD_SHARE)):
+            worst = max(celsius[impossible], key=abs)
+            raise InputError(f"a pixel reads {worst:.0f} °C, and the camera's range is {low:g} to {high:g} °C")
+        return np.where(impossible, np.median(celsius[~impossible]), celsius)
