@@ -46,6 +46,8 @@ class CameraKeys(Section):
     """Parts of the picture to ignore, each [left, top, right, bottom] as fractions of its width and height."""
     region: list[ThermalRegion] = Field(default_factory=list, max_length=64)
     """Parts of a thermal picture with an alarm level of their own, such as a motor that runs hot."""
+    fixed: bool = True
+    """The camera never pans or zooms. If it does, a new view is no fault."""
     learn_scene: bool = True
     """Stop warning of a lamp or a poster once it has been perfectly still for learn_after."""
     learn_after: Annotated[float, Field(ge=60)] = 600

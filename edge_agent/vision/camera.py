@@ -3,7 +3,7 @@
 import logging
 import math
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from edge_agent.errors import InputError
 from edge_agent.inference.model import Model
 from edge_agent.readings import FrameScore, Invalid
 from edge_agent.vision.arrays import Floats
+from edge_agent.vision.faults import PictureFaults
 from edge_agent.vision.frames import Frame, RgbFrame, decode_frame
 from edge_agent.vision.inputs import NEUTRAL, ModelOutput, ask
 from edge_agent.vision.scene import Blocks, Scene
@@ -21,24 +22,8 @@ FORMAT = 1
 UNCHANGED_WITHIN = 8  # levels of 255, in every block
 SUSPECT = 0.2  # from this score on, no frame is skipped
 PAST_LEVEL = 0.9  # the least score of a frame past alarm_at: a model may be earlier than that level, never later
-FROZEN_FRAMES = 10
-COVERED_FRAMES = 3
-COVERED_S = 5.0
 
 log = logging.getLogger(__name__)
-
-
-class _Streak:
-    """For how many frames and seconds on end something has been so."""
-
-    def __init__(self) -> None:
-        self._frames, self._since = 0, 0.0
-
-    def lasted(self, holds: bool, now: float, frames: int, seconds: float) -> bool:
-        self._frames = self._frames + 1 if holds else 0
-        if self._frames <= 1:
-            self._since = now
-        return self._frames >= frames and now - self._since >= seconds
 
 
 class Camera:
@@ -50,8 +35,7 @@ class Camera:
         self._thermal = ThermalViews(sensor)
         self._scene: Scene | None = None
         self._stored_scene: dict[str, Any] = {}
-        self._repeats, self._blanks = _Streak(), _Streak()
-        self._checksum: int | None = None
+        self._faults = PictureFaults(sensor)
         self._seen_at: float | None = None
         self._p_fire = 0.0
         self._scored: tuple[Model, Blocks] | None = None
@@ -71,22 +55,20 @@ class Camera:
             view = rgb_view(frame, self.sensor, model.manifest.input.shape)
         else:
             view = self._thermal.view(frame, model.manifest.input.shape, seconds, calm, self._p_fire >= SUSPECT)
-        repeated = view.checksum == self._checksum
-        self._checksum, self._seen_at = view.checksum, now
+        self._seen_at = now
+        fault = self._faults.check(view, now)
 
         # A temperature is never scenery. And a repeated frame does not show that the world was still.
         scene = self._scene_for(view) if self.sensor.learn_scene and view.peak is None else None
         if scene:
-            scene.watch(view.blocks, 0 if repeated else seconds, calm)
+            scene.watch(view.blocks, 0 if self._faults.repeated else seconds, calm)
         skipped = self._is_unchanged(model, view, now)
         if not skipped:
             self._p_fire, self.embedding, _ = self._run(model, view, scene)
             self._scored, self._scored_at = (model, view.blocks), now
         peak = view.peak
         p_fire = max(PAST_LEVEL, self._p_fire) if peak and peak.past_level else self._p_fire
-        fault = self._fault(view, repeated, now)
-        # A fire is not a fault: a flame in a dark room, or the last frame of a camera that it destroyed, is evidence.
-        score = FrameScore(p_fire, None, None if p_fire > 0.5 else fault, skipped)
+        score = FrameScore(p_fire, None, self._faults.reported(fault, p_fire), skipped)
         if peak:
             score = replace(score, peak=peak.celsius, box=peak.box)
         if peak and peak.region:
@@ -132,8 +114,3 @@ class Camera:
         if scene and answer.p_fire >= SUSPECT:
             scene.consider(view.blocks, answer.heat)
         return answer
-
-    def _fault(self, view: CameraView, repeated: bool, now: float) -> Literal["frozen", "covered"] | None:
-        covered = self._blanks.lasted(view.blank, now, COVERED_FRAMES, COVERED_S)
-        frozen = self._repeats.lasted(repeated, now, FROZEN_FRAMES, self.sensor.frozen_after)
-        return "covered" if covered else "frozen" if frozen else None
