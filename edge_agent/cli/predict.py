@@ -1,17 +1,19 @@
-"""`edge-agent predict`: score pictures or thermal frames, each by itself."""
+"""`edge-agent predict`: score pictures or thermal frames, each by itself, or follow a video."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from edge_agent.cli.options import echo_json, json_option
+from edge_agent.cli.timeline import echo_frames, echo_timeline
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.units import RADIOMETRIC_UNITS, canonical_unit
 from edge_agent.errors import InputError
 from edge_agent.inference.bundle import load_model, model_path
-from edge_agent.readings import CAMERA_KINDS, Invalid, Kind
+from edge_agent.readings import CAMERA_KINDS, FrameScore, Invalid, Kind
 from edge_agent.vision.camera import Camera
-from edge_agent.vision.frames import read_frame_file
+from edge_agent.vision.frames import may_be_video, read_frame_file
 
 
 @click.command()
@@ -20,18 +22,31 @@ from edge_agent.vision.frames import read_frame_file
 )
 @click.option("--unit", metavar="|".join(RADIOMETRIC_UNITS), help="What a thermal pixel holds. Arrays default to degC.")
 @click.option("--models", type=click.Path(path_type=Path), help="A bundle to use in place of the shipped models.")
+@click.option(
+    "--fps", type=click.FloatRange(0.5, 10), default=5, show_default=True, help="Frames a second to take from a video."
+)
 @json_option
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-def command(kind: Kind, unit: str | None, models: Path | None, as_json: bool, files: tuple[str, ...]) -> None:
-    """Give the probability of fire in each FILE. One that cannot be read is named, and the rest are still scored."""
+def command(
+    kind: Kind, unit: str | None, models: Path | None, fps: float, as_json: bool, files: tuple[str, ...]
+) -> None:
+    """Give the probability of fire in each FILE, or a timeline for an RGB video.
+
+    A file that cannot be read is named, and the rest are still scored.
+    """
     if unit and (kind != "ir" or canonical_unit(unit) not in RADIOMETRIC_UNITS):
         raise InputError(f"--unit goes with --kind ir, and is one of {', '.join(RADIOMETRIC_UNITS)}")
-    sensor = Sensor(id=kind, zone=kind, kind=kind, topic=kind, unit=unit, learn_scene=False)
+    sensor = Sensor(id=kind, zone=kind, kind=kind, topic=kind, unit=unit)
     model = load_model(model_path(kind, [models] if models else []), kind)
     failures = 0
     for file in files:
         try:
-            score = Camera(sensor, model).score(read_frame_file(Path(file)), now=0, calm=False)
+            payload = read_frame_file(Path(file))
+            if kind == "rgb" and may_be_video(payload):
+                scores = _follow(Camera(sensor, model), Path(file), fps)
+                (echo_frames if as_json else echo_timeline)(click.format_filename(file), scores)
+                continue
+            score = Camera(sensor, model).score(payload, now=0, calm=False)
         except InputError as error:
             score = Invalid(str(error))
         if isinstance(score, Invalid):
@@ -46,3 +61,14 @@ def command(kind: Kind, unit: str | None, models: Path | None, as_json: bool, fi
             click.echo(f"{score.p_fire:.3f}  {verdict:7}  {click.format_filename(file)}{hottest}")
     if failures:
         raise click.exceptions.Exit(2)
+
+
+def _follow(camera: Camera, path: Path, fps: float) -> Iterator[tuple[float, FrameScore]]:
+    try:
+        from edge_agent.ingest.streams.video_file import read_video
+    except ModuleNotFoundError:
+        raise InputError('it is no picture, and a video needs the rtsp extra: pip install ".[rtsp]"') from None
+    for t, frame in read_video(path, fps):
+        if isinstance(score := camera.score(frame, t, calm=True), Invalid):
+            raise InputError(score.reason)
+        yield t, score

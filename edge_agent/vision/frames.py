@@ -5,6 +5,7 @@ import codecs
 import io
 import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,12 @@ def read_frame_file(path: Path) -> bytes:
             return file.read(MAX_FRAME_BYTES + 1)
     except OSError as error:
         raise InputError(str(error.strerror)) from None
+
+
+def may_be_video(payload: bytes) -> bool:
+    """True for a file's start that is neither text nor a picture's."""
+    is_picture = payload.startswith(tuple(chain(*_READERS))) and payload[8:12] != b"AVI "
+    return not (is_picture or _is_text(payload))
 
 
 def _is_text(payload: bytes) -> bool:

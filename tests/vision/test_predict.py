@@ -1,8 +1,10 @@
 import json
 
+import av
 import numpy as np
+import pytest
 from click.testing import CliRunner
-from vision.feeds import encoded
+from vision.feeds import encoded, room
 
 from edge_agent.cli.main import cli
 from edge_agent.evaluation.simulation.frames import rgb_frame
@@ -32,6 +34,32 @@ def test_each_file_gets_a_line_and_a_bad_one_is_named_without_stopping_the_rest(
     assert result.exit_code == 2
     assert "cut.jpg: the JPEG is corrupt" in result.stderr
     assert "absent.jpg: No such file" in result.stderr
+
+
+def write_video(path, pictures, codec="libx264"):
+    with av.open(str(path), "w") as video:
+        stream = video.add_stream(codec, rate=10)
+        stream.width, stream.height = pictures[0].size
+        for picture in [*map(av.VideoFrame.from_image, pictures), None]:
+            video.mux(stream.encode(picture))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.avi", "mpeg4"), ("a.ts", "libx264")])
+def test_a_video_gives_a_timeline(tmp_path, name, codec):
+    write_video(tmp_path / name, [room()] * 20 + [room((60, 60, seed)) for seed in range(20)], codec)
+    _, flame, end = predict("--kind", "rgb", tmp_path / name).stdout.splitlines()
+    assert flame.split()[:4] == ["0:00:02.0", "to", "0:00:03.8", "flame" + "," * ("[" not in flame)]
+    assert end.endswith("end of 20 frames")
+    lines = map(json.loads, predict("--kind", "rgb", "--json", "--fps", 1, tmp_path / name).stdout.splitlines())
+    assert [(line["t"], line["sees"]) for line in lines] == [(0, None), (1, None), (2, "flame"), (3, "flame")]
+
+
+def test_a_quiet_video_says_so_and_a_broken_one_is_named(tmp_path):
+    write_video(tmp_path / "quiet.mp4", [room()] * 10)
+    (tmp_path / "cut.mp4").write_bytes((tmp_path / "quiet.mp4").read_bytes()[:500])
+    result = predict("--kind", "rgb", tmp_path / "cut.mp4", tmp_path / "quiet.mp4")
+    assert result.stdout.endswith("no flame or smoke\n")
+    assert (result.exit_code, "cut.mp4: it" in result.stderr) == (2, True)
 
 
 def test_a_unit_makes_an_image_radiometric(tmp_path):

@@ -65,7 +65,7 @@ def _frames(source: CameraSource, stopped: threading.Event) -> Iterator[bytes]:
                 if stopped.is_set():
                     return
                 if packet.size and (frame := sampler.take(packet, time.monotonic())):
-                    yield _as_jpeg(frame)
+                    yield as_jpeg(frame)
     # PyAV's own messages hold the URL, and with it the password.
     except av.error.HTTPUnauthorizedError:
         raise LoginRefusedError from None
@@ -117,7 +117,7 @@ class FrameSampler:
         return frame
 
 
-def _as_jpeg(frame: Any) -> bytes:
+def as_jpeg(frame: Any) -> bytes:
     width = min(frame.width, WIDEST)
     picture = frame.to_image(
         width=width, height=max(1, round(frame.height * width / frame.width)), interpolation="AREA"
