@@ -22,6 +22,9 @@ Fault: TypeAlias = Literal[
     "low_supply",
     "frozen",
     "covered",
+    "corrupt",
+    "moved",
+    "blurred",
 ]
 Outcome: TypeAlias = Literal["real", "false_alarm", "drill"]
 Suppression: TypeAlias = Literal["shelved", "permit", "test"]
@@ -71,6 +74,13 @@ class CameraEvidence(Evidence):
     sees: Sight
     box: Box | None
     region: str | None
+
+    @property
+    def sighting(self) -> str | None:
+        """What it sees, or where it is hot, in a few words."""
+        if self.region:
+            return f"in region {self.region}"
+        return f"sees {self.sees}" if self.value is None and (self.p_fire or 0) > 0.5 else None
 
 
 @dataclass(frozen=True, kw_only=True)

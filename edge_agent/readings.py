@@ -8,7 +8,7 @@ CAMERA_KINDS: tuple[Kind, ...] = ("rgb", "ir")
 SCALAR_KINDS: tuple[Kind, ...] = ("gas", "smoke", "flame", "heat")
 KINDS = CAMERA_KINDS + SCALAR_KINDS  # those that have a model. A contact has decided already
 
-PictureFault: TypeAlias = Literal["frozen", "covered"]
+PictureFault: TypeAlias = Literal["frozen", "covered", "corrupt", "moved", "blurred"]
 Sight: TypeAlias = Literal["flame", "smoke"]
 Box: TypeAlias = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
 FlagName: TypeAlias = Literal["offline", "warming", "test", "trouble", "low_battery"]

@@ -12,7 +12,7 @@ from edge_agent.config.site import load_site
 from edge_agent.engine.alarms.schedule import EARLIEST_EPOCH
 from edge_agent.engine.alarms.steps import step_of
 from edge_agent.evaluation.replay import Replay
-from edge_agent.events import ActionEvent, Event, IncidentEvent, SensorEvent, ZoneEvent
+from edge_agent.events import ActionEvent, CameraEvidence, Event, IncidentEvent, SensorEvent, ZoneEvent
 from edge_agent.inference.bundle import load_models
 from edge_agent.ingest.recording import Recording
 from edge_agent.store.model_store import installed_bundles
@@ -65,6 +65,8 @@ def _describe(event: Event, indent: int) -> str:
             if event.state in ("warning", "fire") and item.p_fire is not None:
                 value = "" if item.value is None else f" = {item.value:g}"
                 notes = "".join((", past its level" * item.past_level, f", {item.health}" * (item.health != "ok")))
+                if isinstance(item, CameraEvidence) and item.sighting:
+                    notes += f", {item.sighting}"
                 lines.append(f"{item.sensor}{value}: p(fire) {item.p_fire:.2f}{notes}")
         return ("\n" + " " * indent).join(lines)
     if isinstance(event, SensorEvent):

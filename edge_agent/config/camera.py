@@ -47,7 +47,9 @@ class CameraKeys(Section):
     region: list[ThermalRegion] = Field(default_factory=list, max_length=64)
     """Parts of a thermal picture with an alarm level of their own, such as a motor that runs hot."""
     fixed: bool = True
-    """The camera never pans or zooms. If it does, a new view is no fault."""
+    """The camera never pans or zooms. If it does, a new view is no fault, and it sees only large flames."""
+    detect_smoke: bool = True
+    """Whether an RGB camera looks for smoke as well as flames. Turn it off where steam is normal."""
     learn_scene: bool = True
     """Stop warning of a lamp or a poster once it has been perfectly still for learn_after."""
     learn_after: Annotated[float, Field(ge=60)] = 600

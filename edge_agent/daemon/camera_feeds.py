@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from edge_agent.config.site import Site
@@ -44,9 +45,14 @@ class CameraFeeds:
                 for feed in running.keys() - self._sources.items():
                     running.pop(feed).cancel()
                 for name, source in self._sources.items() - running.keys():
-                    feed_task = follow(name, source, partial(self._on_frame, name), partial(self._flag, name))
+                    paced = replace(source, is_suspect=partial(self._is_suspect, name))
+                    feed_task = follow(name, paced, partial(self._on_frame, name), partial(self._flag, name))
                     running[name, source] = tasks.create_task(feed_task)
                 await self._changed.wait()
+
+    def _is_suspect(self, name: str) -> bool:
+        camera = self._live.cameras.get(name)
+        return camera is not None and camera.suspect
 
     def _flag(self, name: str, offline: bool) -> None:
         self._feed([(self._live.now(), name, Flag("offline", offline))])

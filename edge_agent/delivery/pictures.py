@@ -3,7 +3,8 @@
 from edge_agent.config.sensor import Sensor
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
-from edge_agent.events import Event, ZoneReport
+from edge_agent.events import CameraEvidence, Event, ZoneReport
+from edge_agent.readings import Box
 from edge_agent.tasks import in_thread
 
 KEPT = 8
@@ -14,14 +15,14 @@ class Pictures:
 
     def __init__(self, live: LiveSite) -> None:
         self._live = live
-        self._frames: dict[str, tuple[bytes, Sensor]] = {}
+        self._frames: dict[str, tuple[bytes, Sensor, Box | None]] = {}
 
     def remember(self, event: Event) -> None:
         if not isinstance(event, ZoneReport) or event.state not in ("fire", "warning"):
             return
-        for name in (item.sensor for item in event.evidence):  # the strongest camera comes first
-            if name in self._live.cameras and (frame := self._live.frames.get(name)):
-                self._frames[event.id] = frame, self._live.cameras[name].sensor
+        for item in event.evidence:  # the strongest camera comes first
+            if (camera := self._live.cameras.get(item.sensor)) and (frame := self._live.frames.get(item.sensor)):
+                self._frames[event.id] = frame, camera.sensor, item.box if isinstance(item, CameraEvidence) else None
                 if len(self._frames) > KEPT:
                     del self._frames[next(iter(self._frames))]
                 return

@@ -4,6 +4,7 @@ from collections import Counter
 
 from edge_agent.events import (
     ActionEvent,
+    CameraEvidence,
     Event,
     FaultDigest,
     IncidentEvent,
@@ -86,6 +87,7 @@ def full_text(event: Event) -> str:
         value = "no reading" if item.value is None else f"{item.value:.4g}"
         score = "" if item.p_fire is None else f", p(fire) {item.p_fire:.2f}"
         notes = [item.health, "past its level" if item.past_level else None, item.suppressed]
+        notes.append(item.sighting if isinstance(item, CameraEvidence) else None)
         lines.append(f"- {item.sensor} ({item.kind}): {value}{score}, {', '.join(filter(None, notes))}")
     if isinstance(event, FaultDigest):
         members = event.events[:20]

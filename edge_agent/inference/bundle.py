@@ -1,6 +1,7 @@
 """Finds and loads the models that a site needs. A bundle is a folder of <kind>.onnx and <kind>.json files."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -46,6 +47,12 @@ def load_model(path: Path, kind: str, providers: Sequence[str] = CPU) -> Model:
                 f"model {path} refused: it must take uint8 {CHANNELS[kind]} and give embedding and heat too"
             )
     return model
+
+
+@cache
+def motion_model() -> Model:
+    """The model that every RGB camera runs beside its own. It is not retrained on site, so no bundle holds it."""
+    return Model.load(SHIPPED / "motion.onnx")
 
 
 def load_models(site: Site, first: Sequence[Path] = ()) -> dict[str, Model]:

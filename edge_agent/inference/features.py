@@ -19,6 +19,8 @@ FIRST_FEATURES = 6
 RUNNING_VALUES = 7
 # A radiometric frame fills the first two thermal channels, and any other frame the last two.
 CHANNELS = {"rgb": ["red", "green", "blue"], "ir": ["level", "rise", "peak_contrast", "mean_contrast"]}
+# The motion model gets a frame in colour, then in grey the two before it, an earlier one and the background.
+MOTION_CHANNELS = ["red", "green", "blue", "last", "before_last", "earlier", "background"]
 
 _FROM_RUNNING = np.array(
     [

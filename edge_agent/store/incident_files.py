@@ -37,6 +37,7 @@ _MEANING = {
     "max_silence",
 }
 _MEANING |= {"supply_min", "warm_up", "cwf", "mask", "learn_scene", "learn_after", "rescore_after", "frozen_after"}
+_MEANING |= {"region", "fixed", "detect_smoke"}
 _FRAME_DECODING = {"field", "resolution", "scale", "offset", "device_unit"}
 
 

@@ -89,7 +89,7 @@ class _UsualView:
         blurred = self._blurred.lasted(soft, now, BRIEF_FRAMES, CHANGED_S)
         if not self._fault:
             self._fault_since = now
-        self._fault = "covered" if blurred or moved else None
+        self._fault = "blurred" if blurred else "moved" if moved else None
         if agreement >= OTHER_VIEW and not soft:
             share = -math.expm1(-min(max(seconds, 0), 60) / USUAL_VIEW_S)
             self._usual = self._usual + np.float32(share) * (edges - self._usual)
@@ -158,6 +158,8 @@ class PictureFaults:
         self._grey = grey = rgb and not view.blank and _is_decoder_grey(view)
         frozen = self._repeats.lasted(stopped, now, FROZEN_FRAMES, self._sensor.frozen_after)
         covered = self._blanks.lasted(view.blank or grey, now, BRIEF_FRAMES, BRIEF_S)
+        if grey and covered:
+            return "corrupt"
         if covered or frozen:
             return "covered" if covered else "frozen"
         return self._view.fault(view.pixels, now) if rgb and self._sensor.fixed and not (view.blank or grey) else None

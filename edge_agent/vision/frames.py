@@ -11,10 +11,20 @@ from typing import Any
 
 import numpy as np
 import orjson
-from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import (
+    BmpImagePlugin,
+    Image,
+    ImageDraw,
+    ImageOps,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
+from edge_agent.readings import Box
 from edge_agent.vision import arrays, limits
 from edge_agent.vision.arrays import Floats
 
@@ -25,6 +35,7 @@ MAX_THERMAL_PIXELS = 4_000_000
 MAX_JPEG_SCANS = 100  # each scan of a progressive JPEG is a pass over the whole picture
 DRAFT_SIZE = (224, 128)  # lets 1080p be decoded at an eighth of its size
 PREVIEW_SIZE = (640, 480)
+BOX_COLOUR = (0, 255, 255)  # unlike any flame, smoke or thermal palette
 
 _READERS: dict[tuple[bytes, ...], Any] = {
     (b"\xff\xd8\xff",): JpegImagePlugin.JpegImageFile,
@@ -87,8 +98,8 @@ def decode_frame(payload: bytes, sensor: Sensor, at_least: tuple[int, int] = DRA
     return _from_array(arrays.from_lists(content, sensor), sensor)
 
 
-def preview(payload: bytes, sensor: Sensor) -> bytes:
-    """A small JPEG for people, with thermal frames in false colour. Raises InputError as `decode_frame` does."""
+def preview(payload: bytes, sensor: Sensor, box: Box | None = None) -> bytes:
+    """A small JPEG for people, with thermal frames in false colour and `box` drawn on. May raise InputError."""
     frame = decode_frame(payload, sensor, PREVIEW_SIZE)
     if isinstance(frame, RgbFrame):
         image = frame.image
@@ -101,9 +112,19 @@ def preview(payload: bytes, sensor: Sensor) -> bytes:
         image = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
         palette = [np.interp(np.linspace(0, 4, 256), range(5), channel) for channel in _IRON]
         image.putpalette(np.transpose(palette).astype(np.uint8).tobytes())
-    file = io.BytesIO()
-    image.convert("RGB").save(file, "JPEG", quality=80)
+    image, file = image.convert("RGB"), io.BytesIO()
+    if box:
+        _draw_box(image, box)
+    image.save(file, "JPEG", quality=80)
     return file.getvalue()
+
+
+def _draw_box(image: Image.Image, box: Box) -> None:
+    """Just outside the box, so that a small flame stays visible. The black edge shows on any background."""
+    draw, thick = ImageDraw.Draw(image), max(image.width // 200, 2)
+    for colour, margin, width in (("black", 2 * thick + 1, thick + 2), (BOX_COLOUR, 2 * thick, thick)):
+        corners = np.multiply(box, image.size * 2) + margin * np.array([-1, -1, 1, 1])
+        draw.rectangle(corners.clip(0, np.array(image.size * 2) - 1).tolist(), outline=colour, width=width)
 
 
 def read_frame_file(path: Path) -> bytes:

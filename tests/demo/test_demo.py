@@ -50,6 +50,8 @@ def test_a_fault_gives_no_alarm_steam_a_warning_and_then_it_ends_after_the_fire(
         ("boiler-room", "fire"),
     ]
     assert {event["zone"] for event in events if event.get("urgent")} == {"boiler-room"}
+    first = next(event for event in events if event.get("zone") == "boiler-room")
+    assert (first["state"], first["evidence"][0]["kind"], first["evidence"][0]["sees"]) == ("warning", "rgb", "smoke")
     fire = next(event for event in events if event.get("state") == "fire")
     assert {item["kind"] for item in fire["evidence"] if item["p_fire"] is not None} == set(KINDS)
     assert list(tmp_path.iterdir()) == []

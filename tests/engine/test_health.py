@@ -166,7 +166,7 @@ def test_messages_without_a_value_keep_only_an_on_change_sensor_alive():
     assert (room.faults("smoke"), room.faults("gas")) == ([], ["silent"])
 
 
-@pytest.mark.parametrize("fault", ["frozen", "covered"])
+@pytest.mark.parametrize("fault", ["frozen", "covered", "corrupt", "moved", "blurred"])
 def test_a_faulty_camera_confirms_nothing(fault):
     room = Room(camera("rgb"), "smoke").run(60, {"rgb": FrameScore(0.99, fault=fault), "smoke": ramp(0.8, 30)})
     assert room.faults() == [fault]

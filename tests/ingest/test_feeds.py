@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import ssl
+from dataclasses import replace
 
 import av
 import pytest
@@ -35,9 +36,11 @@ class Feed:
 
 
 @contextlib.asynccontextmanager
-async def following(url, **keys):
+async def following(url, is_suspect=lambda: False, **keys):
     feed, (source,) = Feed(), camera_sources(site_of({"kind": "rgb", "url": url, "period": 0.1} | keys)).values()
-    task = asyncio.create_task(follow("cam", source, feed.frames.append, feed.offline.append))
+    task = asyncio.create_task(
+        follow("cam", replace(source, is_suspect=is_suspect), feed.frames.append, feed.offline.append)
+    )
     yield feed
     task.cancel()
     with contextlib.suppress(asyncio.CancelledError):
@@ -65,7 +68,7 @@ async def test_a_stream_gives_small_frames_goes_offline_and_comes_back():
     async with following(f"rtsp://127.0.0.1:{port}/live", **LOGIN) as feed:
         async with RtspCamera(port, plain_video("white"), f"admin:{PASSWORD}"):
             await feed.until(lambda: len(feed.frames) > 1)
-        assert Image.open(io.BytesIO(feed.frames[0])).size == (640, 360)
+        assert Image.open(io.BytesIO(feed.frames[0])).size == (960, 540)
         await feed.until(lambda: feed.offline[-1])
         assert not any(map(is_red, feed.frames))
         async with RtspCamera(port, plain_video("red"), f"admin:{PASSWORD}"):
@@ -163,6 +166,20 @@ async def test_an_endless_picture_or_a_redirect_makes_the_camera_offline(answer,
     assert (feed.offline, feed.frames) == ([True], [])
     assert cause in caplog.text
     assert "hunter2" not in caplog.text
+
+
+async def test_snapshots_and_streams_speed_up_once_the_camera_suspects_something():
+    async def camera(request):
+        return web.Response(body=b"picture")
+
+    port = free_port()
+    async with serving(camera) as snapshots, RtspCamera(port, plain_video("white")):
+        for url in (snapshots, f"rtsp://127.0.0.1:{port}/live"):
+            suspect = asyncio.Event()
+            async with following(url, suspect.is_set, period=3600) as feed:
+                await feed.until(lambda: feed.frames)
+                suspect.set()
+                await feed.until(lambda: len(feed.frames) > 2)
 
 
 def test_a_missing_secret_is_refused_by_the_sensors_name():

@@ -3,8 +3,6 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from vision.feeds import SIZE, camera, encoded, filmed, room, watch
 
-CORRUPT = MOVED = BLURRED = "covered"
-
 
 def faults(pictures, **keys):
     """Of a camera that has watched the room for a while, and gets a frame every 5 s."""
@@ -27,7 +25,7 @@ def test_a_stream_that_decodes_to_grey_with_a_patch_of_the_scene_is_a_fault():
         image.paste(room().crop((left, 60, left + 80, 140)), (left, 60))
         return image
 
-    assert faults([*map(patch, (10, 60, 110, 20)), room()]) == [None, None, CORRUPT, CORRUPT, None]
+    assert faults([*map(patch, (10, 60, 110, 20)), room()]) == [None, None, "corrupt", "corrupt", None]
 
 
 def test_a_frozen_picture_under_a_running_clock_is_a_fault_and_a_live_one_is_not():
@@ -46,17 +44,17 @@ def test_someone_who_walks_through_a_picture_without_noise_is_no_clock():
 
 
 def test_a_camera_that_is_turned_away_is_faulty_until_it_is_turned_back():
-    assert faults([turned()] * 7 + [room()]) == [None] * 4 + [MOVED] * 3 + [None]
+    assert faults([turned()] * 7 + [room()]) == [None] * 4 + ["moved"] * 3 + [None]
     assert not any(faults([turned()] * 7, fixed=False))
 
 
 def test_a_new_view_is_accepted_after_a_day():
     scores = watch(camera("rgb"), [room()] * 4 + [turned()] * 34, step=3000)
-    assert (scores[20].fault, scores[-1].fault) == (MOVED, None)
+    assert (scores[20].fault, scores[-1].fault) == ("moved", None)
 
 
 def test_a_defocused_camera_is_faulty():
-    assert faults([room().filter(ImageFilter.GaussianBlur(2.5))] * 6 + [room()])[-2:] == [BLURRED, None]
+    assert faults([room().filter(ImageFilter.GaussianBlur(2.5))] * 6 + [room()])[-2:] == ["blurred", None]
 
 
 def parked():

@@ -13,10 +13,10 @@ from edge_agent.evaluation.simulation.plant import FADE_S, SCALES, Course, LiveR
 from edge_agent.fusion.evidence import Floats
 from edge_agent.readings import CAMERA_KINDS, Kind
 
-Happening: TypeAlias = Literal["fire", "steam", "leak", "break", "clear"]
+Happening: TypeAlias = Literal["smoulder", "fire", "steam", "leak", "break", "clear"]
 
 PERIOD_S = 0.5
-FRAME_PERIOD_S = 1.0
+FRAME_PERIOD_S = 0.5
 CUT_WIRE = -127  # what a DS18B20 reads with its wire cut, and under the range of every sensor here
 NOISE = 0.008
 # Only the first gust takes a smoke sensor past its level: a second such reading would rightly call a person.
@@ -53,7 +53,7 @@ def _leak(rng: Generator, t: Floats) -> dict[Kind, Floats]:
     return {"gas": pulse(t, 1.8, 3, math.inf, FADE_S)}
 
 
-COURSES: dict[str, Course] = {"clear": clean_air, "steam": _steam, "leak": _leak, "fire": _fire}
+COURSES: dict[str, Course] = {"clear": clean_air, "steam": _steam, "leak": _leak, "smoulder": clean_air, "fire": _fire}
 
 
 def topic(zone: str, kind: Kind) -> str:
@@ -80,6 +80,11 @@ class Room(LiveRoom):
     def __init__(self, kinds: Sequence[Kind]) -> None:
         super().__init__(COURSES, "clear", dict.fromkeys(kinds, 0.0))
         self.broken: list[Kind] = []
+        self.smoke_s = 0.0  # for how long a camera could see smoke. It reaches the ceiling only with the flames
+
+    def advance(self, seconds: float) -> None:
+        super().advance(seconds)
+        self.smoke_s = self.smoke_s + seconds if self.air in ("smoulder", "fire") else 0.0
 
     def let_happen(self, what: Happening) -> None:
         if what == "break":
@@ -109,7 +114,7 @@ class Plant:
         messages = []
         for zone, room in self.rooms.items():
             if (flame := room.levels.get("rgb")) is not None:
-                messages.append((topic(zone, "rgb"), rgb_frame(flame if flame > 0.1 else 0, number)))
+                messages.append((topic(zone, "rgb"), rgb_frame(flame if flame > 0.1 else 0, number, room.smoke_s)))
             if (heat := room.levels.get("ir")) is not None:
                 messages.append((topic(zone, "ir"), thermal_frame(21 + 130 * heat if heat > 0.05 else None, number)))
         return messages

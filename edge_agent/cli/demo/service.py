@@ -32,10 +32,12 @@ class Scene(NamedTuple):
 
 STORY = (
     Scene(3, "break", "warehouse", "faulty", "A wire breaks in the warehouse. No alarm should follow."),
-    Scene(7, "steam", "wash-bay", "warning", "Steam fills the wash bay. It should give only a warning."),
-    Scene(13, "fire", "boiler-room", "fire", "The steam clears, and a fire starts in the boiler room."),
+    Scene(6, "steam", "wash-bay", "warning", "Steam fills the wash bay. It should give only a warning."),
+    Scene(10, "smoulder", "boiler-room", "warning", "Boxes smoulder in the boiler room. Only the camera can see that."),
+    Scene(19, "fire", "boiler-room", "fire", "The boxes burst into flame."),
 )
 VISITOR_CAPTIONS: dict[Happening, str] = {
+    "smoulder": "Something smoulders in {}.",
     "fire": "A fire starts in {}.",
     "steam": "Steam fills {}.",
     "leak": "Gas leaks in {}.",

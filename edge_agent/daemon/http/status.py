@@ -16,6 +16,7 @@ from edge_agent.delivery.link import Link
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
 from edge_agent.events import Event, iso_time, zone_of
+from edge_agent.readings import Box
 from edge_agent.tasks import in_thread
 
 LONGEST_WAIT_S = 1.5
@@ -30,10 +31,10 @@ def _number(request: web.Request, name: str, default: int, least: int, most: int
     raise refusal(web.HTTPBadRequest, f"{name} must be a whole number from {least} to {most}")
 
 
-def _preview(payload: bytes, sensor: Sensor) -> bytes:
+def _preview(payload: bytes, sensor: Sensor, box: Box | None) -> bytes:
     from edge_agent.vision.frames import preview  # a site without cameras never loads Pillow
 
-    return preview(payload, sensor)
+    return preview(payload, sensor, box)
 
 
 class StatusApi:
@@ -107,7 +108,7 @@ class StatusApi:
                 raise refusal(web.HTTPNotFound, f"no frame from {name[:128]!r}")
             if (jpeg := self._previews.get(name)) is None:
                 try:
-                    jpeg = await in_thread(_preview, payload, camera.sensor)
+                    jpeg = await in_thread(_preview, payload, camera.sensor, camera.box)
                 except InputError as error:
                     raise refusal(web.HTTPNotFound, str(error)) from None
                 if self._live.frames.get(name) is payload:

@@ -30,6 +30,30 @@ class Frozen(Check):
         self.detail = "the picture does not change" if fault == self.fault else None
 
 
+class Corrupt(Check):
+    __slots__ = ()
+    fault = "corrupt"
+
+    def look(self, fault: PictureFault | None) -> None:
+        self.detail = "the stream decodes to grey, so key frames are being lost" if fault == self.fault else None
+
+
+class Moved(Check):
+    __slots__ = ()
+    fault = "moved"
+
+    def look(self, fault: PictureFault | None) -> None:
+        self.detail = "it was turned away, or its view is blocked" if fault == self.fault else None
+
+
+class Blurred(Check):
+    __slots__ = ()
+    fault = "blurred"
+
+    def look(self, fault: PictureFault | None) -> None:
+        self.detail = "the picture has lost its sharpness" if fault == self.fault else None
+
+
 class CameraMonitor(Monitor):
     """One that measures temperatures is past its level by them. Any other is by several frames that show a fire."""
 
@@ -37,7 +61,7 @@ class CameraMonitor(Monitor):
 
     def __init__(self, sensor: Sensor, fusion: Fusion, activity: ZoneActivity, now: float) -> None:
         super().__init__(sensor, fusion, activity, now)
-        self.picture_checks = Covered(), Frozen()
+        self.picture_checks = Covered(), Frozen(), Corrupt(), Moved(), Blurred()
         self.checks += self.picture_checks
         self.picture_fault: PictureFault | None = None
         self.sightings = 0  # frames in a row that showed a fire

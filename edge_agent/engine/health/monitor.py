@@ -16,8 +16,8 @@ from edge_agent.engine.saved import LONG_AGO, NEVER, SavedMonitor, times
 from edge_agent.events import Fault, State, Suppression
 from edge_agent.readings import Flag
 
-NO_READING: frozenset[Fault] = frozenset({"offline", "silent", "invalid", "covered"})
-NOT_WATCHING: frozenset[Fault] = NO_READING | {"out_of_range", "frozen", "stuck"}
+NO_READING: frozenset[Fault] = frozenset({"offline", "silent", "invalid", "covered", "corrupt"})
+NOT_WATCHING: frozenset[Fault] = NO_READING | {"out_of_range", "frozen", "stuck", "moved"}
 Running = tuple[float, ...]  # what a scalar reading's features are made from
 
 

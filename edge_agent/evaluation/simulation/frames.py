@@ -7,20 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
+from edge_agent.evaluation.simulation.combustion import HEAT_COLOURS, HEAT_STEPS, plume
+from edge_agent.evaluation.simulation.turbulence import Layer, colour
+
 ROOM_SIZE = (480, 360)
 THERMAL_SHAPE = (24, 32)
 FLAME_BASE = (0.62, 0.84)  # where the fire stands, as fractions of the width and height
 
-_HEAT_STEPS = (0, 0.15, 0.4, 0.7, 1)
-_HEAT_COLOURS = ((150, 215, 250, 255, 255), (30, 70, 140, 210, 250), (5, 10, 20, 70, 205))
-
 Floats = NDArray[np.float32]
 
 
-def rgb_frame(fire: float, seed: int) -> bytes:
-    """A JPEG of the room with sensor noise. `fire`, from 0 to 1, grows a flame that differs with each seed."""
+def rgb_frame(fire: float, seed: int, smoke_s: float = 0.0) -> bytes:
+    """A JPEG of the room with sensor noise. `fire`, from 0 to 1, grows a flame that differs with each seed.
+
+    `smoke_s` is for how long smoke has been rising from the place of the fire.
+    """
     rng = np.random.default_rng(seed)
     room = plant_room()
+    if smoke_s > 0:
+        canvas = np.asarray(room, np.float32).transpose(2, 0, 1).copy()
+        _smoke()(canvas, smoke_s)
+        room = Image.fromarray(canvas.transpose(1, 2, 0).clip(0, 255).astype(np.uint8))
     if fire > 0:
         width, height = ROOM_SIZE
         tall = round(height * (0.16 + 0.44 * min(fire, 1)) * rng.uniform(0.92, 1.08))
@@ -33,6 +40,12 @@ def rgb_frame(fire: float, seed: int) -> bytes:
     file = io.BytesIO()
     Image.fromarray((np.asarray(room) + noise).clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=80)
     return file.getvalue()
+
+
+@cache
+def _smoke() -> Layer:
+    source = ROOM_SIZE[0] * FLAME_BASE[0], ROOM_SIZE[1] * (FLAME_BASE[1] - 0.05)
+    return plume(np.random.default_rng(1), source, 70, colour(45, 45, 48), thickness=1.3, speed=1, start=0, length=6)
 
 
 def thermal_frame(hot_spot_c: float | None, seed: int) -> bytes:
@@ -62,7 +75,7 @@ def flame(width: int, height: int, rng: np.random.Generator) -> Image.Image:
     body = (1 - (across / (0.85 - 0.55 * up)) ** 2) * (1 - 0.75 * up) * np.minimum(0.3 + up * 9, 1)
     turbulence = sum(smooth_noise(shape, (n, 2 * n), rng) * gain for n, gain in ((4, 0.16), (8, 0.11), (16, 0.06)))
     heat = (body + turbulence * (0.6 + up) - 0.15 * up).clip(0, 1)
-    colours = [np.interp(heat, _HEAT_STEPS, channel) for channel in _HEAT_COLOURS]
+    colours = [np.interp(heat, HEAT_STEPS, channel) for channel in HEAT_COLOURS]
     opacity = (heat * 5).clip(0, 1) * (np.minimum(up, 1 - up) * 20).clip(0, 1)
     return Image.fromarray(np.dstack([*colours, 255 * opacity]).astype(np.uint8))
 
@@ -76,8 +89,8 @@ def plant_room() -> Image.Image:
     draw.rectangle((0, 245, width, height), (98, 101, 104))
     for x in range(-240, 760, 80):
         draw.line((240 + (x - 240) * 0.6, 245, x, height), (84, 87, 90), 2)
-    for y, colour in ((38, (176, 180, 186)), (60, (62, 98, 142))):
-        draw.rectangle((0, y, width, y + 11), colour)
+    for y, paint in ((38, (176, 180, 186)), (60, (62, 98, 142))):
+        draw.rectangle((0, y, width, y + 11), paint)
         for x in range(30, width, 105):
             draw.rectangle((x, y - 3, x + 7, y + 14), (70, 73, 78))
     draw.rectangle((180, 8, 300, 17), (240, 244, 248))

@@ -15,6 +15,7 @@ from edge_agent.errors import InputError
 log = logging.getLogger(__name__)
 
 TIMEOUT_S = 10.0
+SUSPECT_PERIOD_S = 0.3
 RETRY_S = (0.2, 1.0, 2.0, 5.0)
 LOCKOUT_RETRY_S = 60.0  # cameras lock an account after a few wrong passwords in quick succession
 
@@ -32,6 +33,11 @@ class CameraSource:
     login: tuple[str, str] | None = field(repr=False)
     ca_file: Path | None
     period: float
+    is_suspect: Callable[[], bool] = field(default=lambda: False, compare=False, repr=False)
+
+    def interval(self) -> float:
+        """Seconds from one frame to the next, which are fewer while the camera suspects a fire."""
+        return min(self.period, SUSPECT_PERIOD_S) if self.is_suspect() else self.period
 
     @classmethod
     def of(cls, sensor: Sensor) -> "CameraSource":

@@ -7,7 +7,7 @@ from typing import Any
 
 import aiohttp
 
-from edge_agent.ingest.streams.feed import TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
+from edge_agent.ingest.streams.feed import SUSPECT_PERIOD_S, TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
 
 MAX_SNAPSHOT_BYTES = 16 << 20
 
@@ -20,13 +20,14 @@ async def read_snapshots(source: CameraSource, on_frame: OnFrame) -> None:
     try:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT_S)) as session:
             while True:
-                due = loop.time() + source.period
+                asked_at = loop.time()
                 async with session.get(source.address.geturl(), ssl=trust, allow_redirects=False, **login) as response:
                     if response.status == 401 and source.login and not login:
                         login = _answer(response.headers.get("WWW-Authenticate", ""), *source.login)
                         continue
                     on_frame(await _picture(response))
-                await asyncio.sleep(due - loop.time())
+                while (wait := asked_at + source.interval() - loop.time()) > 0:
+                    await asyncio.sleep(min(wait, SUSPECT_PERIOD_S))  # this frame's score may shorten the wait
     # aiohttp's own messages may hold the URL, and a password in its query.
     except TimeoutError:
         raise ConnectionError(f"no picture within {TIMEOUT_S:g} s") from None

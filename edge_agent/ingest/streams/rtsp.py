@@ -15,7 +15,7 @@ import av
 from edge_agent.ingest.streams.feed import TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
 from edge_agent.tasks import in_thread
 
-WIDEST = 640  # pixels: more than any model looks at
+WIDEST = 960  # pixels: a flame of 1% of the width is still ten across
 MAX_PIXELS = 36_000_000  # 8K
 JPEG_QUALITY = 90
 EARLY = 0.75  # a key frame after this share of the period is taken, not waited past
@@ -64,6 +64,7 @@ def _frames(source: CameraSource, stopped: threading.Event) -> Iterator[bytes]:
             for packet in container.demux(container.streams.video[0]):
                 if stopped.is_set():
                     return
+                sampler.period = source.interval()
                 if packet.size and (frame := sampler.take(packet, time.monotonic())):
                     yield as_jpeg(frame)
     # PyAV's own messages hold the URL, and with it the password.
@@ -79,7 +80,7 @@ class FrameSampler:
     """Decodes key frames alone while they come often enough, and the frames between them only when they do not."""
 
     def __init__(self, decoder: Any, period: float) -> None:
-        self._decoder, self._period = decoder, period
+        self._decoder, self.period = decoder, period
         self._taken_at = -math.inf
         self._undecoded: list[Any] = []  # from the last key frame on, or from the last packet that was decoded
         self._has_key = False
@@ -94,7 +95,7 @@ class FrameSampler:
         if not self._has_key:
             return None
         self._undecoded.append(packet)
-        if now - self._taken_at < self._period * (EARLY if packet.is_keyframe else LATE):
+        if now - self._taken_at < self.period * (EARLY if packet.is_keyframe else LATE):
             return None
         frame = self._decode()
         if frame:

@@ -1,5 +1,6 @@
 """The training recipes of the two camera networks."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from edge_agent.training.cameras.rgb_examples import TALL, RgbExamples
 from edge_agent.training.cameras.thermal_examples import ThermalExamples
 
 BATCH = 32
-RGB_STEPS = 450
+RGB_STEPS, ROW_STEPS = 450, 700
 THERMAL_STEPS = 900
 
 log = logging.getLogger(__name__)
@@ -27,13 +28,20 @@ def fit_thermal(pictures: Sequence[DatasetPicture], seed: int) -> Detector:
 
 
 def fit_rgb(pictures: Sequence[DatasetPicture], seed: int) -> Detector:
-    """A round on taller pictures, in which small flames are easier to learn, then one at the size that is shipped."""
+    """A round on taller pictures, in which small flames are easier to learn, then two at the shipped size.
+
+    The last adds rows of small flames. The result is the mean of the last two, which errs less than either.
+    """
     torch.manual_seed(seed)
     detector = RgbDetector()
     rates = {detector.middle: 1e-4, detector.late: 1e-4}
     _descend(detector, RgbExamples(pictures, seed, TALL).draw, RGB_STEPS, rates, 1e-3)
     torch.manual_seed(seed + 1)
-    _descend(detector, RgbExamples(pictures, seed + 1).draw, RGB_STEPS, dict.fromkeys(rates, 7e-5), 5e-4)
+    _descend(detector, RgbExamples(pictures, seed + 1).draw, 2 * RGB_STEPS, dict.fromkeys(rates, 7e-5), 5e-4)
+    second = copy.deepcopy(detector.state_dict())
+    torch.manual_seed(seed + 2)
+    _descend(detector, RgbExamples(pictures, seed + 2, rows=True).draw, ROW_STEPS, dict.fromkeys(rates, 7e-5), 5e-4)
+    detector.load_state_dict({name: (weights + second[name]) / 2 for name, weights in detector.state_dict().items()})
     return detector
 
 

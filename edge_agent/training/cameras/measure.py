@@ -24,6 +24,11 @@ def flagged(model: Model, payloads: Iterable[bytes], unit: str | None = None) ->
     return [ask(model, frame_input(frame, sensor, model.manifest.input.shape)).p_fire > 0.5 for frame in frames]
 
 
+def _in_grey(picture: DatasetPicture) -> bytes:
+    Image.open(picture.path).convert("L").save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
+
+
 def _in_bits(picture: DatasetPicture, bits: int) -> bytes:
     """The picture stretched over all of a PNG's 8 or 16 bits, as automatic gain would."""
     values = np.asarray(Image.open(picture.path), np.float64)
@@ -56,6 +61,7 @@ def main(data: Path, bundle: tuple[Path, ...]) -> None:
             sets[f"{picture.source}, {picture.label}"].append(picture)
     for name, pictures in sorted(sets.items()):
         _report(f"rgb: {name}", flagged(rgb, (picture.path.read_bytes() for picture in pictures)))
+        _report(f"rgb: {name}, in greyscale", flagged(rgb, map(_in_grey, pictures)))
     examples = RgbExamples([picture for picture in read_index(data / "rgb") if picture.left_out], seed=0)
     for share in (0.005, 0.01, 0.02, 0.04):
         hits = [ask(rgb, examples.with_flame(share)).p_fire > 0.5 for _ in range(100)]

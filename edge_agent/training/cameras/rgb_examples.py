@@ -6,7 +6,7 @@ take a pasted edge for fire.
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
-from edge_agent.evaluation.simulation.frames import flame, plant_room
+from edge_agent.evaluation.simulation.frames import flame, plant_room, smooth_noise
 from edge_agent.training.cameras.dataset import FIRE, MAYBE_FIRE, Box, DatasetPicture, Example
 from edge_agent.vision.inputs import NEUTRAL
 
@@ -25,6 +25,7 @@ SMALLEST_FLAME_PX = 11  # a boxed flame narrower than this cannot be seen, and w
 BILINEAR = Image.Resampling.BILINEAR
 FLAME_GLOW = 265
 SOURCE_WEIGHTS = {"gas-flares": 0.45, "weather-sunrise": 0.6}  # these are all much alike
+GREY_SHARE = 0.3
 
 
 @cache
@@ -32,7 +33,7 @@ def _load(path: Path) -> Image.Image:
     return Image.open(path).convert("RGB")
 
 
-class _Pool:
+class PicturePool:
     """Draws pictures so that a long video counts for only a few photographs."""
 
     def __init__(self, pictures: Sequence[DatasetPicture], rng: np.random.Generator) -> None:
@@ -48,12 +49,19 @@ class _Pool:
 class RgbExamples:
     """An endless, seeded supply of examples made from `pictures` alone."""
 
-    def __init__(self, pictures: Sequence[DatasetPicture], seed: int, height: int = HEIGHT) -> None:
-        self._height = height
+    def __init__(
+        self,
+        pictures: Sequence[DatasetPicture],
+        seed: int,
+        height: int = HEIGHT,
+        grey: float = GREY_SHARE,
+        rows: bool = False,
+    ) -> None:
+        self._height, self._grey, self._rows = height, grey, rows
         self._rng = rng = np.random.default_rng(seed)
-        self._fires = _Pool([picture for picture in pictures if picture.fire and _is_visible(picture.boxes)], rng)
-        self._quiet = _Pool([picture for picture in pictures if not picture.fire], rng)
-        self._rooms = _Pool([picture for picture in pictures if not picture.fire and picture.source == "cair"], rng)
+        self._fires = PicturePool([picture for picture in pictures if picture.fire and _is_visible(picture.boxes)], rng)
+        self._quiet = PicturePool([picture for picture in pictures if not picture.fire], rng)
+        self._rooms = PicturePool([p for p in pictures if not p.fire and p.source in ("cair", "vests")], rng)
 
     def draw(self) -> Example:
         rng = self._rng
@@ -71,8 +79,13 @@ class RgbExamples:
             image = image.point((255 * np.linspace(0, 1, 256) ** rng.uniform(1.5, 5)).astype(int).tolist() * 3)  # night
         if rng.random() < (0.25 if burning else 0.6):
             self._paste(image, self._decoy())
+        if self._rows and rng.random() < 0.12:
+            self._row(image, self._decoy)
         if burning:
-            boxes = [self._paste(image, self._flame())]
+            in_a_row = self._rows and rng.random() < 0.4
+            boxes = self._row(image, self._flame) if in_a_row else [self._paste(image, self._flame())]
+        if rng.random() < 0.2:
+            image = self._hazed(image)
         return self._example(image, boxes)
 
     def real(self, fire: bool) -> Example:
@@ -93,7 +106,7 @@ class RgbExamples:
             left, top, right, bottom = (np.clip(box, 0, 0.999) * (cells.shape[::-1] * 2)).astype(int)
             cells[top : bottom + 1, left : right + 1] = MAYBE_FIRE
         if boxes:
-            glowing = (_glow(image.reduce(4)) > FLAME_GLOW).reshape(len(cells), CELL // 4, -1, CELL // 4).mean((1, 3))
+            glowing = (glow(image.reduce(4)) > FLAME_GLOW).reshape(len(cells), CELL // 4, -1, CELL // 4).mean((1, 3))
             cells[(cells == MAYBE_FIRE) & (glowing > 0.3)] = FIRE
         return Example(self._as_a_camera_sees(image), cells)
 
@@ -139,8 +152,8 @@ class RgbExamples:
                 draw.ellipse((22, 22, 42, 42), (255, 250, 225))
             return sprite.filter(ImageFilter.GaussianBlur(rng.uniform(0, 5)))
         image, _ = self._rooms.draw()
-        glow = _glow(image.reduce(8))
-        y, x = np.multiply(np.unravel_index((glow + rng.normal(0, 12, glow.shape)).argmax(), glow.shape), 8)
+        warmth = glow(image.reduce(8))
+        y, x = np.multiply(np.unravel_index((warmth + rng.normal(0, 12, warmth.shape)).argmax(), warmth.shape), 8)
         across, down = rng.integers(14, 60, 2)
         box = (max(x - across, 0), max(y - down, 0), min(x + across, image.width), min(y + down, image.height))
         return self._cut_out(image.crop(box))
@@ -150,19 +163,41 @@ class RgbExamples:
         opacity = np.ones(patch.size[::-1])
         if self._rng.random() < 0.88:
             down, across = ((np.hanning(n + 2)[1:-1] * 5).clip(0, 1) for n in opacity.shape)
-            opacity = ((_glow(patch) - self._rng.uniform(150, 220)) / 60).clip(0, 1) * np.outer(down, across)
+            opacity = ((glow(patch) - self._rng.uniform(150, 220)) / 60).clip(0, 1) * np.outer(down, across)
         patch.putalpha(Image.fromarray((opacity * 255).astype(np.uint8)))
         return patch
 
-    def _paste(self, image: Image.Image, sprite: Image.Image, side: float | None = None) -> Box:
+    def _paste(
+        self, image: Image.Image, sprite: Image.Image, side: float | None = None, at: tuple[float, float] | None = None
+    ) -> Box:
         rng = self._rng
         side = side or np.exp(rng.uniform(np.log(19), np.log(110)))
         stretch = np.sqrt(np.clip(sprite.width / sprite.height, 0.4, 2)) * rng.uniform(0.85, 1.2)
         width, height = round(side * stretch), min(round(side / stretch), self._height - 1)
         sprite = sprite.resize((width, height), BILINEAR)
         left, top = int(rng.integers(WIDTH - width)), int(rng.integers(self._height - height))
+        if at:
+            left, top = int(np.clip(at[0], 0, WIDTH - width)), int(np.clip(at[1] - height, 0, self._height - height))
         image.paste(sprite, (left, top), sprite)
         return left / WIDTH, top / self._height, (left + width) / WIDTH, (top + height) / self._height
+
+    def _row(self, image: Image.Image, sprite: Callable[[], Image.Image]) -> list[Box]:
+        """Small things in a row: flames where grass, scrub or a belt burns, or lamps."""
+        rng = self._rng
+        x, y, slope = rng.uniform(0, 0.8 * WIDTH), rng.uniform(0.2, 0.9) * self._height, rng.normal(0, 0.3)
+        side, boxes = np.exp(rng.uniform(np.log(9), np.log(28))), []
+        for _ in range(rng.integers(2, 9)):
+            boxes.append(self._paste(image, sprite(), side * rng.uniform(0.6, 1.4), (x, y)))
+            step = side * rng.uniform(0.3, 1.6)
+            x, y = x + step, y + step * (slope + rng.normal(0, 0.3))
+        return boxes
+
+    def _hazed(self, image: Image.Image) -> Image.Image:
+        """Outdoor fires are seen through their own smoke, which dulls them."""
+        rng = self._rng
+        thickness = (0.25 + 0.18 * smooth_noise((self._height, WIDTH), (4, 6), rng)).clip(0, 0.55)
+        haze = Image.new("RGB", image.size, tuple((rng.uniform(50, 210) * np.array([1.08, 1, 0.92])).astype(int)))
+        return Image.composite(haze, image, Image.fromarray((255 * thickness).astype(np.uint8)))
 
     def _paint_mask(self, image: Image.Image, boxes: list[Box]) -> None:
         """A flat rectangle, as masks and the learned scene leave, unless it would hide the fire."""
@@ -175,7 +210,7 @@ class RgbExamples:
             )
 
     def _as_a_camera_sees(self, image: Image.Image) -> NDArray[np.uint8]:
-        """Varies sharpness, compression, exposure and white balance, which otherwise give away a picture's source."""
+        """Varies sharpness, compression, exposure and colour, which otherwise give away a picture's source."""
         rng = self._rng
         if rng.random() < 0.3:
             scale = rng.uniform(0.55, 0.95)
@@ -187,12 +222,17 @@ class RgbExamples:
             image.save(file, "JPEG", quality=int(rng.integers(35, 90)))
             image = Image.open(file)
         warmth = rng.normal(0.01, 0.05)
-        gains = rng.uniform(0.8, 1.12) * np.array([1 + warmth, 1, 1 - 1.5 * warmth])
+        exposure = rng.uniform(1.12, 1.7) if rng.random() < 0.15 else rng.uniform(0.8, 1.12)
+        gains = exposure * np.array([1 + warmth, 1, 1 - 1.5 * warmth])
         curve = 255 * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2))
-        return np.asarray(image.point(np.outer(gains, curve).clip(0, 255).astype(int).ravel().tolist()))
+        image = image.point(np.outer(gains, curve).clip(0, 255).astype(int).ravel().tolist())
+        if rng.random() < self._grey:
+            red = rng.choice([0.3, rng.uniform(0.3, 0.7)])  # without its infrared filter a camera sees more red
+            image = image.convert("L", (red, 0.84 * (1 - red), 0.16 * (1 - red), 0)).convert("RGB")
+        return np.asarray(image)
 
 
-def _glow(image: Image.Image) -> NDArray[np.float32]:
+def glow(image: Image.Image) -> NDArray[np.float32]:
     pixels = np.asarray(image, np.float32)
     return pixels[..., 0] + 0.4 * (pixels[..., 0] - pixels[..., 2])
 
