@@ -73,9 +73,10 @@ class Camera:
         runs_left = min(self._runs_left + RUNS_PER_S * seconds, RUNS_AT_ONCE)
         resting = runs_left < 1 and self._may_rest(model, now)
         try:
-            frame = decode_frame(payload, self.sensor)
             if resting and self._motion and not self._motion.is_due(now):
+                decode_frame(payload, self.sensor, (1, 1))  # as small as it goes, only to know that it is whole
                 return replace(self._last, skipped=True)
+            frame = decode_frame(payload, self.sensor)
             if isinstance(frame, RgbFrame):
                 view = rgb_view(frame, self.sensor, model.manifest.input.shape)
             else:

@@ -19,6 +19,7 @@ DECODER_GREY = 128  # what a decoder fills a picture with when it has no key fra
 GREY_WITHIN, GREY_SHARE = 3, 0.6
 
 SETTLED_S = 5.0  # a view must last this long to be the usual one
+COMPARED_EVERY_S = 1.9
 CHANGED_S = 20.0
 USUAL_VIEW_S = 600.0
 NEW_VIEW_S = 86400.0  # after this long, a camera was turned on purpose
@@ -71,7 +72,7 @@ class _UsualView:
         self._fault: PictureFault | None = None
 
     def fault(self, pixels: Pixels, now: float) -> PictureFault | None:
-        if 0 <= (seconds := now - self._checked_at) < 0.9:
+        if 0 <= (seconds := now - self._checked_at) < COMPARED_EVERY_S:
             return self._fault
         edges, sharpness = self._edges(pixels)
         steady = self._last is not None and _agreement(edges, self._last) > SAME_VIEW
@@ -155,7 +156,7 @@ class PictureFaults:
         rgb = self._sensor.kind == "rgb"
         self.repeated, self._checksum = view.checksum == self._checksum, view.checksum
         stopped = (rgb and self._clock.alone_changed(view.pixels)) or self.repeated
-        self._grey = grey = rgb and not view.blank and _is_decoder_grey(view)
+        self._grey = grey = rgb and (self._grey or not view.blank) and _is_decoder_grey(view)
         frozen = self._repeats.lasted(stopped, now, FROZEN_FRAMES, self._sensor.frozen_after)
         covered = self._blanks.lasted(view.blank or grey, now, BRIEF_FRAMES, BRIEF_S)
         if grey and covered:

@@ -80,7 +80,8 @@ class _Scale:
         """Each cell's mean change, less what the camera's noise explains."""
         difference = np.maximum(self.grey, before) - np.minimum(self.grey, before)
         cells = np.asarray(Image.fromarray(difference).reduce(CELL), np.float32)
-        noise = min(float(np.median(cells[::2, ::2])), 4)
+        ordered = np.sort(cells[::2, ::2], axis=None)
+        noise = min(float(ordered[len(ordered) // 2]), 4)
         return (cells - np.float32(2 * noise + 2)).clip(0)
 
     def crop(self, image: Image.Image, row: int, column: int, rows: int, columns: int) -> Pixels:
@@ -120,7 +121,7 @@ class _Scale:
         if not (answers.any() or self.evidence.any()):
             return
         share = np.minimum(-np.expm1(-seconds / _SECONDS), LARGEST_SHARE)
-        near = np.stack([grown(sight) for sight in answers])[_ANSWER]
+        near = np.array([grown(sight) for sight in answers])[_ANSWER]
         self.evidence += share * (near - self.evidence)
         self.evidence[self.evidence < 0.01] = 0
 
