@@ -31,7 +31,7 @@ STEADY_LIGHT = 0.15  # the score of what looks like a flame and does not flicker
 AGREES_FROM, AGREES_FOR_S, AGREED = 0.1, 2.0, 0.75
 PAST_LEVEL = 0.9  # the least score of a frame past alarm_at: a model may be earlier than that level, never later
 # A busy scene changes in every frame. The motion model follows that, so the picture model may rest in between.
-RUNS_PER_S, RUNS_AT_ONCE = 0.6, 6
+RUNS_PER_S, RUNS_AT_ONCE = 0.45, 6
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +152,7 @@ class Camera:
         p_fire, sees, box = self._motion.sighting
         flame = box is not None and sees == "flame"
         settled = self._fire_runs >= SETTLED_RUNS or (flame and p_fire > SETTLED)
-        return settled or (self._p_fire < SUSPECT and not flame)
+        return settled or (self._p_fire < SUSPECT and not (flame and self._motion.is_due(now)))
 
     def _is_unchanged(self, model: Model, view: CameraView, now: float) -> bool:
         """Judged against the last frame that was scored, not the one before, so that slow growth adds up."""

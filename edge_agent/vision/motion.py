@@ -32,7 +32,8 @@ COARSE_PIXELS = 20_000
 FOLLOWED_CROPS, NEW_CROPS = 2, 2
 
 LOOK_EVERY_S = 0.48
-SUSPECT_LOOK_EVERY_S = 0.28
+SUSPECT_LOOK_EVERY_S = 0.28  # for a flame: smoke is slow, and gains nothing from it
+SETTLED_LOOK_EVERY_S = 0.95
 FIRST_LOOKS_EVERY_S = 0.18
 LIVE_LOOKS, LIVE_S = 4, 10.0  # a picture is live if this many looks saw movement in this time
 LONGEST_GAP_S = 3.0  # between two frames that can still be compared
@@ -145,7 +146,9 @@ class MotionWatcher:
     def is_due(self, now: float) -> bool:
         if self._scales and not self._scales[0].history.ready:
             return now - self._looked_at >= FIRST_LOOKS_EVERY_S
-        hurried = self.suspect and self.sighting.p_fire < SETTLED
+        if self.sighting.p_fire > SETTLED and self.sighting.sees == "flame":
+            return now - self._looked_at >= SETTLED_LOOK_EVERY_S
+        hurried = self.suspect and self.sighting.sees == "flame"
         return now - self._looked_at >= (SUSPECT_LOOK_EVERY_S if hurried else LOOK_EVERY_S)
 
     def watch(self, small: Pixels, picture: Callable[[], Image.Image], now: float) -> bool:
