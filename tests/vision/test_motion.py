@@ -83,9 +83,7 @@ def test_the_evidence_fades_when_the_flame_is_out():
     assert (seen[12].p_fire > 0.5, seen[-1].p_fire < 0.2, seen[-1].box) == (True, True, None)
 
 
-@pytest.mark.parametrize(
-    "name", ["lamp", "beacon", "welding", "shadow", "swaying", "shaking", "relighting", "fog"]
-)
+@pytest.mark.parametrize("name", ["lamp", "beacon", "welding", "shadow", "swaying", "shaking", "relighting", "fog"])
 def test_lights_and_weather_are_no_fire(name):
     assert not first_fire(getattr(nuisances, name)(rng(), SIDE), 8, start=-1)
 
