@@ -140,6 +140,13 @@ def test_smoke_on_camera_is_no_second_witness_to_a_smoke_sensor_and_is_to_heat()
     assert (fire.reason, seen.sees, seen.box) == ("heat and smoke agree", "smoke", plume.box)
 
 
+def test_smoke_on_camera_warns_and_calls_a_person_only_once_it_has_lasted():
+    plume = {"rgb": FrameScore(0.99, sees="smoke")}
+    room = Room(camera("rgb"), "gas").run(60, {"rgb": NO_FLAMES}).run(140, plume | {"gas": puff(0.55, 140)})
+    assert set(room.steps) == {"warning"}
+    assert room.run(40, plume).step == "urgent"
+
+
 def test_a_thermal_region_is_judged_by_its_own_level():
     room = Room(camera("ir")).run(60, {"ir": FrameScore(0.0, peak=170, alarm_at=180, region="motor")})
     assert room.states == []

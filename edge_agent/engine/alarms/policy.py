@@ -114,6 +114,9 @@ def _past_level_roles(sensor: SensorState, d: Disturbance) -> list[Role]:
         return ["past"]
     if c.fault in ERRATIC and not c.trusted:
         return ["past", "erratic"] if not d.recurring or d.past_readings >= ERRATIC_READINGS else []
+    has_lasted = d.exposure > 0.9999
+    if d.sees == "smoke" and not has_lasted:  # steam and dust look just the same, and only time tells them apart
+        return ["past", "supports", "sure"] if c.trusted else ["past"]
     roles: list[Role] = ["past"]
     if not d.jumped or d.late or (config.report_seconds or SLOW_REPORT_S) >= SLOW_REPORT_S:
         roles += ["calls", "danger"] if d.danger >= 1 else ["calls"]
@@ -128,7 +131,7 @@ def _past_level_roles(sensor: SensorState, d: Disturbance) -> list[Role]:
         roles.append("rose")
     if sensor.kind != "gas":
         roles += ["measures", "seconds"]
-        if c.trusted and (d.exposure > 0.9999 or (config.binary and sensor.kind in SELF_DECIDING)):
+        if c.trusted and (has_lasted or (config.binary and sensor.kind in SELF_DECIDING)):
             roles.append("decides")
     return roles
 
