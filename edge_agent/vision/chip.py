@@ -5,7 +5,8 @@ import numpy as np
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.vision.arrays import MAX_DEAD_SHARE, Floats
-from edge_agent.vision.inputs import ROOM_C, Region, grown
+from edge_agent.vision.hot_spots import warms_neighbours
+from edge_agent.vision.inputs import HOT_SHARE, ROOM_C, Region, grown, span_to, thinned
 
 # A chip reads on past its rated range, only less exactly, and a flame must not make the camera faulty.
 OVERLOAD = 4  # times the way from room temperature to the top of the range
@@ -19,6 +20,7 @@ class Chip:
         self._range = sensor.range if sensor.range and max(levels) <= sensor.range[1] else None
         self._alarm_at = sensor.level
         self._impossible: Region | None = None
+        self._hot: Region | None = None  # the last frame's hot pixels that were possible
 
     def checked(self, celsius: Floats) -> Floats:
         """Mends dead pixels, which are wrong in every frame. Raises InputError for other impossible values."""
@@ -29,12 +31,19 @@ class Chip:
         solid = False
         if impossible.any():
             around = np.pad(celsius, 1, constant_values=low) >= min(self._alarm_at, high)
-            flame = (around[1:-1, :-2] | around[1:-1, 2:]) & (around[:-2, 1:-1] | around[2:, 1:-1])
+            beside, above = around[1:-1, :-2] | around[1:-1, 2:], around[:-2, 1:-1] | around[2:, 1:-1]
+            flame = beside & above
             # However high a flame reads, some pixel at its edge is only partly filled by it.
             edged = (celsius >= self._alarm_at) & (celsius <= ROOM_C + OVERLOAD * (high - ROOM_C))
             impossible &= ~((celsius > high) & grown(flame & edged))
+            # A small flame is no dead pixel: it has a hot neighbour, or warms them all, or was hot before.
+            alive = beside | above | warms_neighbours(celsius - np.median(thinned(celsius)))
+            if self._hot is not None and self._hot.shape == celsius.shape:
+                alive |= self._hot
+            impossible &= ~(edged & alive)
             solid = bool((impossible & flame & around[1:-1, 1:-1]).any())
         before, self._impossible = self._impossible, impossible
+        self._hot = ~impossible & (celsius > self._alarm_at - (1 - HOT_SHARE) * span_to(self._alarm_at))
         if not impossible.any():
             return celsius
         dead = before is not None and before.shape == celsius.shape and not (impossible & ~before).any()

@@ -24,6 +24,7 @@ MOST_SPOTS = 8
 LONGEST_STEP = 1 / 3  # of the frame's width, between two frames
 LIKE_TEMPERATURE = 0.3
 NOISY_SHARE = 0.1
+NOISY_SPREAD = 0.25  # of a frame's mean rise over room temperature
 
 _BAD_FRAME = "hot pixels come and go at random places: check the camera's wiring and its bus speed"
 
@@ -44,14 +45,15 @@ class HotSpots:
         self._frames: Floats | None = None  # for how long each pixel has been a jump
         self._spots: list[_Spot] = []
         self._doubted: Region | None = None
+        self._solid: Region | bool = False
 
     def checked(self, celsius: Floats) -> Floats:
         """The frame without the pixels that are not to be shown yet. Raises InputError for a bad frame."""
-        before, doubted = self._believed, self._doubted
+        before, doubted, was_solid, self._solid = self._believed, self._doubted, self._solid, False
         first = before is None or before.shape != celsius.shape
         if before is None or first:
             before, doubted = np.full_like(celsius, np.median(thinned(celsius))), None
-            self._frames, self._spots = None, []
+            self._frames, self._spots, was_solid = None, [], False
         jumped = hot = celsius > self._alarm_at - (1 - HOT_SHARE) * self._span
         if hot.any():
             jumped = hot & (celsius > grown(before) + JUMP * self._span)
@@ -62,14 +64,15 @@ class HotSpots:
 
         if jumped.mean() > NOISY_SHARE and _is_noise(celsius):
             raise InputError(_BAD_FRAME)
-        solid = _solid(celsius - before, jumped)
+        # The warmth around a spot is believed at once, so it is no rise in the spot's second frame.
+        solid = jumped & (grown(jumped & warms_neighbours(celsius - before)) | was_solid)
         lone = np.count_nonzero(jumped & ~solid)
-        restless = self._frames is None or not self._frames[jumped].all()
+        restless = self._frames is None or not grown(self._frames)[jumped].all()  # a fire may spread
         scattered = restless and lone >= SCATTERED and lone > np.count_nonzero(solid)
         needed = np.where(solid, SOLID_FRAMES, LONE_FRAMES)
         if scattered:  # among so many, some touch or repeat by chance, so a spot must do both
             needed, solid = np.where(solid, LONE_FRAMES, np.inf), np.zeros_like(solid)
-        frames = self._count(celsius, jumped, solid)
+        frames, self._solid = self._count(celsius, jumped, solid), solid
         self._doubted = new = jumped & (frames < needed)
         self._believed = np.where(new, before, celsius)
         if first:
@@ -102,16 +105,18 @@ class HotSpots:
         return frames
 
 
-def _solid(rise: Floats, jumped: Region) -> Region:
+def warms_neighbours(rise: Floats) -> Region:
     """A bus error hits single pixels, a run in one row, or every other pixel."""
     around = np.pad(rise, 1)
     beside, above = np.maximum(around[1:-1, :-2], around[1:-1, 2:]), np.maximum(around[:-2, 1:-1], around[2:, 1:-1])
-    solid: Region = jumped & grown(jumped & (np.minimum(beside, above) > BLEED * rise))
-    return solid
+    warms: Region = np.minimum(beside, above) > BLEED * rise
+    return warms
 
 
 def _is_noise(celsius: Floats) -> bool:
-    """Neighbours differ as much as any two pixels do."""
+    """Neighbours differ as much as any two pixels do, and by far more than in a fire that fills the view."""
+    if min(celsius.shape) < 2 or celsius.std() < NOISY_SPREAD * (celsius.mean() - ROOM_C):
+        return False
     return all(np.diff(celsius, axis=axis).var() > 1.5 * celsius.var() for axis in (0, 1))
 
 

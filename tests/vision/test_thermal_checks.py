@@ -140,6 +140,32 @@ def test_a_flame_past_the_rated_range_is_still_a_fire():
     assert seen(chip("mlx90640", alarm_at=400), [frame((2, 2, 2, 1200))] * 2) == "FF"
 
 
+@pytest.mark.parametrize(("preset", "shape", "celsius"), [("mlx90640", (24, 32), 400), ("amg8833", (8, 8), 200)])
+def test_a_small_flame_past_the_rated_range_is_no_dead_pixel(preset, shape, celsius):
+    blurred = frame((2, 2, 3, 0.25 * celsius), (3, 3, 1, celsius), shape=shape)
+    upright = frame((2, 3, 1, celsius), (3, 3, 1, celsius), shape=shape)
+    climbing = [frame((3, 3, 1, c), shape=shape) for c in np.linspace(30, celsius, 16)]
+    assert seen(chip(preset), [blurred] * 5) == "FFFFF"
+    assert seen(chip(preset), [upright] * 5) == "...FF"
+    assert seen(chip(preset), climbing).endswith("F" * 10)
+
+
+@pytest.mark.parametrize(("preset", "shape"), [("mlx90640", (24, 32)), ("amg8833", (8, 8))])
+@pytest.mark.parametrize("spread", [1, 30])
+def test_a_fire_that_fills_the_view_is_no_noise(preset, shape, spread):
+    frames = [np.random.default_rng(seed).normal(220, spread, shape).astype("<f4") for seed in range(4)]
+    assert seen(chip(preset), frames) == "FFFF"
+
+
+def test_a_pixel_that_warms_its_neighbours_counts_in_every_frame():
+    assert seen(camera("ir"), [frame((4, 4, 3, 50), (5, 5, 1, 200))] * 4) == "FFFF"
+
+
+def test_a_fire_that_spreads_along_one_row_is_found():
+    frames = [frame(*((5, column, 1, 250) for column in range(length))) for length in range(3, 11)]
+    assert seen(camera("ir"), frames).endswith("F" * 5)
+
+
 @pytest.mark.parametrize(("shape", "rows"), [((120, 160), 2), ((60, 80), 3), ((256, 320), 2)])
 @pytest.mark.parametrize("first", [False, True])
 def test_telemetry_rows_are_dropped_at_either_end(shape, rows, first):
