@@ -1,6 +1,7 @@
 """Thermal frames that arrive as bare numbers: packed binary, JSON lists or CSV."""
 
 import re
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +49,7 @@ def from_csv(text: str, sensor: Sensor) -> Floats:
     if first is None:
         raise InputError("not a thermal frame: the text holds no row of numbers")
     separator = next((mark for mark in ";\t|," if mark in lines[first]), None)
-    if sum(map(text.count, separator or " \t\r\f\v\xa0")) > MAX_VALUES:
+    if _has_too_many_values(text, separator):
         raise InputError(f"the text holds more than a frame's limit of {MAX_VALUES:,} values")
     rows = []
     for line in lines[first:]:
@@ -102,6 +103,13 @@ def to_celsius(values: Floats, unit: str, alarm_at: float) -> Floats:
     if missing.mean() > MAX_DEAD_SHARE and not (celsius[usable] >= alarm_at).any():
         raise InputError(f"{missing.mean():.0%} of the pixels are NaN or infinite")
     return np.where(usable, celsius, np.median(celsius[usable]))
+
+
+def _has_too_many_values(text: str, separator: str | None) -> bool:
+    if separator:
+        return text.count(separator) > MAX_VALUES
+    # Aligned columns have several spaces to a value.
+    return len(text) > 2 * MAX_VALUES and any(islice(re.finditer(r"\S+", text), MAX_VALUES, None))
 
 
 def _is_a_row(line: str) -> bool:

@@ -81,3 +81,9 @@ def test_the_largest_real_frames_still_fit_in_a_field():
     for frame in (rows, base64.b64encode(np.zeros(11_000_000, np.uint8)).decode()):
         frames, readings = routed(json.dumps({"frame": frame, "name": "Büro"}).encode())
         assert (len(frames), readings) == (1, [])
+
+
+def test_spaces_that_align_columns_do_not_count_as_values():
+    assert decode_frame((b"   21.50" * 640 + b"\n") * 480, sensor("ir")).values.shape == (480, 640)
+    with pytest.raises(InputError, match="limit"):
+        decode_frame((b"1 " * 2000 + b"\n") * 500, sensor("ir"))
