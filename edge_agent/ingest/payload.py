@@ -34,10 +34,8 @@ def parse(payload: bytes, limit: int = MAX_PAYLOAD_BYTES) -> Any:
         return Invalid(f"a payload of {len(payload):,} bytes is over the limit of {limit:,}")
     if len(payload) < 8 and payload in _COMMON_WORDS:
         return _COMMON_WORDS[payload]  # spares the cost of an exception
-    if len(payload) > MAX_PAYLOAD_BYTES:
-        return _parse_large(payload)
     try:
-        document = orjson.loads(payload)
+        document = _parse_large(payload) if len(payload) > MAX_PAYLOAD_BYTES else orjson.loads(payload)
     except orjson.JSONDecodeError:
         document = _parse_loosely(payload)
     return resolve_senml(document) if is_senml(document) else document
@@ -47,7 +45,7 @@ def _parse_large(payload: bytes) -> Any:
     """JSON with a frame in it."""
     try:
         check_json(payload)
-        return orjson.loads(payload.removeprefix(codecs.BOM_UTF8).rstrip(b"\0"))
+        return orjson.loads(payload.removeprefix(codecs.BOM_UTF8).strip(b"\0 \t\r\n"))
     except InputError as error:
         return Invalid(str(error))
     except orjson.JSONDecodeError as error:

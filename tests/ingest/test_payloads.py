@@ -195,6 +195,13 @@ def test_senml_base_fields_carry_forward_and_units_are_converted():
     assert listener.hear("t", pack) == [("s", 60), ("s2", 1)]
 
 
+@pytest.mark.parametrize("size", [100, MAX_PAYLOAD_BYTES])
+@pytest.mark.parametrize(("start", "end"), [(b"", b""), (b"\xef\xbb\xbf", b"\0"), (b"", b"\0\r\n")])
+def test_a_large_frame_is_read_from_senml_as_a_small_one_is(size, start, end):
+    payload = start + json.dumps([{"n": "image", "vs": "A" * size}]).encode() + end
+    assert parse(payload, 2 * MAX_PAYLOAD_BYTES)["image"] == "A" * size
+
+
 def test_the_newest_senml_record_wins_wherever_it_stands():
     listener = Listener(HEAT)
     assert listener.value("t", [{"bn": "x", "bv": 10, "t": -5, "v": 1}, {"v": 45}, {"t": -60, "v": 2}]) == 55
