@@ -14,6 +14,7 @@ from edge_agent.vision.views import CameraView
 FROZEN_FRAMES = 10
 CLOCK_SHARE = 0.06  # of the picture: the most that a clock and a caption take
 CLOCK_ROWS = 0.3  # of its rows
+CLOCK_MARGIN = 0.25  # of its height: cameras draw their text along the top or the bottom
 BRIEF_FRAMES, BRIEF_S = 3, 5.0
 DECODER_GREY = 128  # what a decoder fills a picture with when it has no key frame
 GREY_WITHIN, GREY_SHARE = 3, 0.6
@@ -54,7 +55,8 @@ class _RunningClock:
             self._changed = False
             return False
         changed = (pixels != before).reshape(len(pixels), -1) | self._changed
-        small = changed.mean() <= CLOCK_SHARE and changed.max(1).mean() <= CLOCK_ROWS
+        rows, margin = changed.max(1), int(CLOCK_MARGIN * len(changed))
+        small = changed.mean() <= CLOCK_SHARE and rows.mean() <= CLOCK_ROWS and not rows[margin:-margin].any()
         self._changed = changed if small else False
         return bool(small)
 

@@ -22,6 +22,7 @@ LONE_FRAMES = 4
 SCATTERED = 3  # lone pixels in one frame
 MOST_SPOTS = 8
 LONGEST_STEP = 1 / 3  # of the frame's width, between two frames
+TRACKED_WITHIN_S = 3.0  # with longer between two frames, an item on a belt may be anywhere, or be the next one
 LIKE_TEMPERATURE = 0.3
 NOISY_SHARE = 0.1
 NOISY_SPREAD = 0.25  # of a frame's mean rise over room temperature
@@ -47,7 +48,7 @@ class HotSpots:
         self._doubted: Region | None = None
         self._solid: Region | bool = False
 
-    def checked(self, celsius: Floats) -> Floats:
+    def checked(self, celsius: Floats, seconds: float) -> Floats:
         """The frame without the pixels that are not to be shown yet. Raises InputError for a bad frame."""
         before, doubted, was_solid, self._solid = self._believed, self._doubted, self._solid, False
         first = before is None or before.shape != celsius.shape
@@ -72,7 +73,7 @@ class HotSpots:
         needed = np.where(solid, SOLID_FRAMES, LONE_FRAMES)
         if scattered:  # among so many, some touch or repeat by chance, so a spot must do both
             needed, solid = np.where(solid, LONE_FRAMES, np.inf), np.zeros_like(solid)
-        frames, self._solid = self._count(celsius, jumped, solid), solid
+        frames, self._solid = self._count(celsius, jumped, solid, seconds), solid
         self._doubted = new = jumped & (frames < needed)
         self._believed = np.where(new, before, celsius)
         if first:
@@ -90,7 +91,7 @@ class HotSpots:
         assert self._frames is not None
         return (self._frames - np.float32(0.5)).clip(0)
 
-    def _count(self, celsius: Floats, jumped: Region, solid: Region) -> Floats:
+    def _count(self, celsius: Floats, jumped: Region, solid: Region, seconds: float) -> Floats:
         """For how many frames each jump has kept its place or its track."""
         if self._frames is None:
             self._frames = np.zeros_like(celsius)
@@ -99,7 +100,8 @@ class HotSpots:
         for spot in self._spots:
             # Among many lone pixels, some would line up by chance.
             if len(self._spots) < SCATTERED or solid[spot.pixels].any():
-                _follow(spot, earlier, celsius.shape[1])
+                anywhere = seconds > TRACKED_WITHIN_S and _has_a_square(solid[spot.pixels])
+                _follow(spot, earlier, celsius.shape[1], anywhere)
                 frames[spot.pixels] = np.maximum(frames[spot.pixels], spot.frames * jumped[spot.pixels])
         self._frames = frames = np.minimum(frames, LONE_FRAMES)
         return frames
@@ -133,7 +135,11 @@ def _spots(celsius: Floats, jumped: Region) -> list[_Spot]:
     return spots
 
 
-def _follow(spot: _Spot, earlier: list[_Spot], width: int) -> None:
+def _has_a_square(region: Region) -> bool:
+    return bool((region[1:, 1:] & region[1:, :-1] & region[:-1, 1:] & region[:-1, :-1]).any())
+
+
+def _follow(spot: _Spot, earlier: list[_Spot], width: int, anywhere: bool) -> None:
     """Make `spot` the next on an earlier one's track: about as hot, and a like step further."""
     for other in sorted(earlier, key=lambda other: (-other.frames, abs(spot.place - other.place))):
         step = spot.place - other.place
@@ -141,6 +147,6 @@ def _follow(spot: _Spot, earlier: list[_Spot], width: int) -> None:
             follows = abs(step) <= LONGEST_STEP * width
         else:
             follows = abs(step - other.step) <= max(1.5, width / 20, 0.5 * abs(other.step))
-        if follows and abs(spot.celsius - other.celsius) <= LIKE_TEMPERATURE * (other.celsius - ROOM_C):
+        if (follows or anywhere) and abs(spot.celsius - other.celsius) <= LIKE_TEMPERATURE * (other.celsius - ROOM_C):
             spot.step, spot.frames = step, other.frames + 1
             return

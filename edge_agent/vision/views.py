@@ -66,7 +66,7 @@ class ThermalViews:
             return CameraView(
                 pixels, _as_blocks(pixels), checksum, blank=bool(np.ptp(values) == 0) or _is_noise(values)
             )
-        values = self._hot_spots.checked(self._levels.scaled(self._chip.checked(values)))
+        values = self._hot_spots.checked(self._levels.scaled(self._chip.checked(values)), seconds)
         hottest = inputs.pool(np.maximum, values, shape)
         if self._usual is None or self._usual.shape != hottest.shape:
             self._usual = hottest.copy()

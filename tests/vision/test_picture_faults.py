@@ -43,6 +43,14 @@ def test_someone_who_walks_through_a_picture_without_noise_is_no_clock():
         assert cam.score(encoded(image), now, True).fault is None
 
 
+def test_a_fan_that_turns_in_a_picture_without_noise_is_no_clock():
+    cam = camera("rgb")
+    for now in range(0, 150, 10):
+        image = room()
+        ImageDraw.Draw(image).pieslice((120, 70, 144, 94), 4 * now, 4 * now + 90, "black")
+        assert cam.score(encoded(image), now, True).fault is None
+
+
 def test_a_camera_that_is_turned_away_is_faulty_until_it_is_turned_back():
     assert faults([turned()] * 7 + [room()]) == [None] * 4 + ["moved"] * 3 + [None]
     assert not any(faults([turned()] * 7, fixed=False))

@@ -20,10 +20,10 @@ def frame(*spots, shape=(24, 32)):
     return values
 
 
-def seen(cam, frames):
+def seen(cam, frames, period=1):
     """After a quiet frame, a letter for each: F for fire, x for invalid, and a dot for neither."""
     cam.score(frame(shape=frames[0].shape).tobytes(), 0, True)
-    scores = [cam.score(values.tobytes(), now, True) for now, values in enumerate(frames, 1)]
+    scores = [cam.score(values.tobytes(), n * period, True) for n, values in enumerate(frames, 1)]
     return "".join("x" if isinstance(score, Invalid) else ".F"[score.p_fire > 0.5] for score in scores)
 
 
@@ -95,9 +95,14 @@ def test_hot_items_on_a_belt_are_followed(step):
     assert seen(camera("ir"), [frame((10, step * n, 1, 450)) for n in range(5)]) == "...FF"
 
 
+def test_a_slow_camera_sees_hot_items_wherever_the_belt_has_taken_them():
+    assert seen(camera("ir"), [frame((10, column, 2, 280)) for column in (1, 25, 9, 28, 3)], period=10) == "FFFFF"
+
+
+@pytest.mark.parametrize("period", [1, 10])
 @pytest.mark.parametrize("count", [1, 2, 6, 30])
-def test_scattered_errors_never_give_two_frames_of_fire_and_make_frames_invalid(count):
-    letters = seen(camera("ir"), [bus_errors(seed, count) for seed in range(60)])
+def test_scattered_errors_never_give_two_frames_of_fire_and_make_frames_invalid(count, period):
+    letters = seen(camera("ir"), [bus_errors(seed, count) for seed in range(60)], period)
     assert "FF" not in letters
     assert letters.count("x") > 45
 
