@@ -20,6 +20,7 @@ from edge_agent.errors import InputError
 from edge_agent.inference.bundle import load_models
 from edge_agent.readings import Kind
 from edge_agent.store.model_store import installed_bundles
+from edge_agent.vision.motion import LONGEST_GAP_S
 
 SENSORS_LISTED = 24  # beyond so many under one matrix, those that are alike share a line
 
@@ -87,10 +88,16 @@ def _notes(zone: ZoneMatrix, sensors: list[Sensor], named: Callable[[Sequence[st
         yield 'this zone can warn but never confirm a fire: add a sensor of another kind, or set confirm = "one"'
     if unsure := [sensor.id for sensor in sensors if sensor.kind == "ir" and sensor.is_camera and not sensor.unit]:
         yield f"if {named(unsure)} sends pictures without temperatures, it confirms nothing alone, and no shutdown"
+    if slow := [sensor.id for sensor in sensors if _is_too_slow_for_motion(sensor)]:
+        yield f"{named(slow)} will see no smoke and only large flames: send a frame every 2 s or sooner, and set period"
     if unwatched := [sensor.id for sensor in sensors if math.isinf(sensor.silence_limit)]:
         yield f"the silence of {named(unwatched)} goes unnoticed: set max_silence if it ever repeats itself"
     if hasty := [sensor.id for sensor in sensors if sensor.silence_limit <= (sensor.report_seconds or 0)]:
         yield f"{named(hasty)} will be called silent between reports: make max_silence longer than period"
+
+
+def _is_too_slow_for_motion(sensor: Sensor) -> bool:
+    return sensor.kind == "rgb" and sensor.is_camera and sensor.fixed and (sensor.report_seconds or 0) > LONGEST_GAP_S
 
 
 def _folded(zones: list[ZoneMatrix], every_sensor: bool) -> Iterator[str]:

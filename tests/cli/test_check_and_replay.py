@@ -47,6 +47,12 @@ def test_check_prints_coverage_and_the_time_to_a_silence_fault(tmp_path):
     assert ([sensor["silent_after_s"] for sensor in room["sensors"]], boiler["fire_when"]) == ([120, None], [])
 
 
+@pytest.mark.parametrize(("keys", "is_named"), [({}, True), ({"period": 2}, False), ({"fixed": False}, False)])
+def test_check_names_a_camera_that_is_too_slow_to_see_smoke(tmp_path, keys, is_named):
+    site = write_site(tmp_path, {"id": "cam", "zone": "room", "kind": "rgb", "topic": "cam"} | keys)
+    assert ("cam will see no smoke" in run("check", "-c", site).stdout) == is_named
+
+
 def test_a_bad_site_file_exits_two(tmp_path):
     result = run("check", "-c", write_site(tmp_path, analog("smoke", perid=5)))
     assert (result.exit_code, result.stdout) == (2, "")
