@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from edge_agent.cli.listing import aligned
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -48,6 +50,5 @@ def named(paths: Sequence[Path]) -> str:
 
 
 def echo_rows(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    for line in aligned(rows):
+        click.echo(line)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import click
 
-from edge_agent.cli.listing import some_of
+from edge_agent.cli.listing import aligned, some_of
 from edge_agent.cli.matrix import LEGEND, ZoneMatrix, dead_shutdowns, matrices
 from edge_agent.cli.options import echo_json, json_option, site_option
 from edge_agent.config.base import did_you_mean
@@ -18,9 +18,9 @@ from edge_agent.daemon.preflight import check_runnable
 from edge_agent.engine.alarms.coverage import can_cause
 from edge_agent.errors import InputError
 from edge_agent.inference.bundle import load_models
+from edge_agent.inference.features import LONGEST_GAP_S
 from edge_agent.readings import Kind
 from edge_agent.store.model_store import installed_bundles
-from edge_agent.vision.motion import LONGEST_GAP_S
 
 SENSORS_LISTED = 24  # beyond so many under one matrix, those that are alike share a line
 
@@ -135,6 +135,4 @@ def _sensor_table(sensors: list[Sensor], fold: bool) -> list[str]:
         silence = f"silent after {limit:g} s" if math.isfinite(limit) else "never called silent"
         key = sensor.kind, f"alarms {_alarm(sensor)}{danger}", silence, "" if fold else sensor.id
         alike.setdefault(key, []).append(sensor.id)
-    rows = [(some_of(names, 2), *key[:-1]) for key, names in alike.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return aligned([(some_of(names, 2), *key[:-1]) for key, names in alike.items()])

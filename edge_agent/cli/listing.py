@@ -1,4 +1,4 @@
-"""Long lists of names, kept short."""
+"""Lists of names and tables, laid out for a terminal."""
 
 from collections.abc import Sequence
 
@@ -9,3 +9,8 @@ def some_of(names: Sequence[str], shown: int = NAMES_SHOWN) -> str:
     if len(names) <= shown:
         return ", ".join(names)
     return f"{', '.join(names[: shown - 1])} and {len(names) - shown + 1:,} more"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

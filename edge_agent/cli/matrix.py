@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from edge_agent.cli.listing import some_of
+from edge_agent.cli.listing import aligned, some_of
 from edge_agent.config.delivery import Notify
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import Site
@@ -47,9 +47,7 @@ class ZoneMatrix(NamedTuple):
         yield f"sensitivity {keys.sensitivity}{shifts}; confirm {keys.confirm}"
         rows = [["CAUSE", *(effect.upper() for effect in EFFECTS)]]
         rows += [[cause.text, *(_cell(cause, effect) for effect in EFFECTS)] for cause in self.causes]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield from aligned(rows)
         for effect in EFFECTS:
             yield f"{HEADINGS[effect]}: {self._audience(effect)}"
 

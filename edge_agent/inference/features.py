@@ -21,6 +21,7 @@ RUNNING_VALUES = 7
 CHANNELS = {"rgb": ["red", "green", "blue"], "ir": ["level", "rise", "peak_contrast", "mean_contrast"]}
 # The motion model gets a frame in colour, then in grey the two before it, an earlier one and the background.
 MOTION_CHANNELS = ["red", "green", "blue", "last", "before_last", "earlier", "background"]
+LONGEST_GAP_S = 3.0  # between two frames that it can still compare
 
 _FROM_RUNNING = np.array(
     [

@@ -15,7 +15,7 @@ from PIL import Image
 
 from edge_agent.config.camera import Rectangle
 from edge_agent.config.sensor import Sensor
-from edge_agent.inference.features import MOTION_CHANNELS
+from edge_agent.inference.features import LONGEST_GAP_S, MOTION_CHANNELS
 from edge_agent.inference.model import Model
 from edge_agent.readings import Box, Sight
 from edge_agent.vision.arrays import Floats
@@ -36,7 +36,6 @@ SUSPECT_LOOK_EVERY_S = 0.28  # for a flame: smoke is slow, and gains nothing fro
 SETTLED_LOOK_EVERY_S = 0.95
 FIRST_LOOKS_EVERY_S = 0.18
 LIVE_LOOKS, LIVE_S = 4, 10.0  # a picture is live if this many looks saw movement in this time
-LONGEST_GAP_S = 3.0  # between two frames that can still be compared
 UNCHANGED_WITHIN = 5  # levels of 255, in every pixel of the small picture
 MOVED_LEVELS, MOVED_ROWS = 5, 3  # a change that is neither noise nor a clock, in rows of cells
 CUT_LEVELS, CUT_SHARE = 20, 0.6  # this much change, in this much of the picture, is a new scene
