@@ -83,5 +83,10 @@ class Zone(Section):
     model: SitePath | None = None
     """A model over the whole zone that runs beside the fusion. It can raise a warning and never suppresses anything."""
 
+    @property
+    def sensitivities(self) -> set[Sensitivity]:
+        """All that are ever in force."""
+        return {self.sensitivity, *(shift.sensitivity for shift in self.schedule)}
+
     def sensitivity_at(self, moment: datetime) -> Sensitivity:
         return next((shift.sensitivity for shift in self.schedule if shift.covers(moment)), self.sensitivity)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edge_agent.config.site import Site
 from edge_agent.engine import Trace
+from edge_agent.engine.alarms.steps import step_of
 from edge_agent.engine.comparison import AttendedZones
 from edge_agent.engine.parts import pooled_kinds
 from edge_agent.errors import InputError
@@ -38,7 +39,7 @@ class MethodRun:
 
     def decide(self, trace: Trace, fused: Floats) -> None:
         self.alarms += [
-            (event.t, event.zone, "urgent" if event.state == "warning" and event.incident else event.state)
+            (event.t, event.zone, step_of(event))
             for event in self._zones.decide(self.method.heard(trace), fused)
             if event.state in STEPS
         ]

@@ -73,7 +73,7 @@ def envelopes_of(kind: Kind, examples: Sequence[Examples], false_fires: Sequence
 def _lowest_high(site: Site) -> float:
     used: set[Sensitivity] = {"normal"}
     for zone in site.zone:
-        used |= {zone.sensitivity, *(shift.sensitivity for shift in zone.schedule)}
+        used |= zone.sensitivities
     return min(policy.THRESHOLDS[sensitivity].level for sensitivity in used)
 
 

@@ -17,7 +17,7 @@ from edge_agent.vision.arrays import Floats
 from edge_agent.vision.faults import PictureFaults
 from edge_agent.vision.flicker import Flicker
 from edge_agent.vision.frames import RgbFrame, decode_frame
-from edge_agent.vision.inputs import NEUTRAL, ModelOutput, ask, box_around
+from edge_agent.vision.inputs import NEUTRAL, ModelOutput, ask, box_around, hottest_cells
 from edge_agent.vision.motion import FINE_SIZE, SETTLED, MotionWatcher, Sighting, strongest
 from edge_agent.vision.scene import Blocks, Scene
 from edge_agent.vision.views import CameraView, ThermalViews, rgb_view
@@ -195,4 +195,4 @@ class Camera:
 
 
 def _hottest_box(heat: Floats) -> Box:
-    return box_around(heat >= min(float(heat.max()) - 1.5, 0), *divmod(int(heat.argmax()), heat.shape[1]))
+    return box_around(hottest_cells(heat), *divmod(int(heat.argmax()), heat.shape[1]))

@@ -6,7 +6,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.vision.arrays import MAX_DEAD_SHARE, Floats
 from edge_agent.vision.hot_spots import warms_neighbours
-from edge_agent.vision.inputs import HOT_SHARE, ROOM_C, Region, grown, span_to, thinned
+from edge_agent.vision.inputs import ROOM_C, Region, grown, hot_from, thinned
 
 # A chip reads on past its rated range, only less exactly, and a flame must not make the camera faulty.
 OVERLOAD = 4  # times the way from room temperature to the top of the range
@@ -43,7 +43,7 @@ class Chip:
             impossible &= ~(edged & alive)
             solid = bool((impossible & flame & around[1:-1, 1:-1]).any())
         before, self._impossible = self._impossible, impossible
-        self._hot = ~impossible & (celsius > self._alarm_at - (1 - HOT_SHARE) * span_to(self._alarm_at))
+        self._hot = ~impossible & (celsius > hot_from(self._alarm_at))
         if not impossible.any():
             return celsius
         dead = before is not None and before.shape == celsius.shape and not (impossible & ~before).any()

@@ -13,7 +13,7 @@ import numpy as np
 
 from edge_agent.errors import InputError
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.inputs import HOT_SHARE, ROOM_C, Region, grown, span_to, thinned
+from edge_agent.vision.inputs import ROOM_C, Region, grown, hot_from, span_to, thinned
 
 JUMP = 0.3  # of the way from room temperature to alarm_at
 BLEED = 0.1  # the share of its rise that a lens gives to a real spot's neighbours
@@ -55,7 +55,7 @@ class HotSpots:
         if before is None or first:
             before, doubted = np.full_like(celsius, np.median(thinned(celsius))), None
             self._frames, self._spots, was_solid = None, [], False
-        jumped = hot = celsius > self._alarm_at - (1 - HOT_SHARE) * self._span
+        jumped = hot = celsius > hot_from(self._alarm_at)
         if hot.any():
             jumped = hot & (celsius > grown(before) + JUMP * self._span)
         if not jumped.any():

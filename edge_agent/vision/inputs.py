@@ -71,6 +71,10 @@ def span_to(alarm_at: float) -> float:
     return max(alarm_at - ROOM_C, ROOM_C)
 
 
+def hot_from(alarm_at: float) -> float:
+    return alarm_at - (1 - HOT_SHARE) * span_to(alarm_at)
+
+
 def contrast_input(values: Floats, shape: Sequence[int]) -> Pixels:
     """How far each place stands out from the scene's own spread, which neither bit depth nor gain changes."""
     ordered = np.sort(thinned(values), axis=None)
@@ -98,6 +102,11 @@ def grown(values: NDArray[_Value], steps: int = 1) -> NDArray[_Value]:
         np.maximum(wider[:-1], values[1:], out=wider[:-1])
         values = wider.T
     return values
+
+
+def hottest_cells(heat: Floats) -> Region:
+    """Where a model's map puts the fire, or would if there were one."""
+    return heat >= min(float(heat.max()) - 1.5, 0)
 
 
 def box_around(places: Region, row: int, column: int) -> Box:

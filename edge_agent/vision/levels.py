@@ -9,7 +9,7 @@ from edge_agent.config.camera import ThermalRegion
 from edge_agent.config.sensor import Sensor
 from edge_agent.readings import Box
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.inputs import HOT_SHARE, box_around, masked_region, slices, span_to
+from edge_agent.vision.inputs import box_around, hot_from, masked_region, slices, span_to
 
 
 class Peak(NamedTuple):
@@ -50,6 +50,6 @@ class Levels:
         region = self._regions[number] if number >= 0 else None
         value = region.alarm_at + (highest - own) * span_to(region.alarm_at) / span_to(own) if region else highest
         box = None
-        if highest > (hot := own - (1 - HOT_SHARE) * span_to(own)):
+        if highest > (hot := hot_from(own)):
             box = box_around(scaled >= (hot + highest) / 2, row, column)
         return Peak(value, region, highest >= own, box)

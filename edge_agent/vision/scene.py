@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.vision.arrays import Floats
-from edge_agent.vision.inputs import Region, grown, pool
+from edge_agent.vision.inputs import Region, grown, hottest_cells, pool
 
 Blocks = NDArray[np.int16]  # (channels, rows, columns): the picture's mean levels, from 0 to 255
 
@@ -67,7 +67,7 @@ class Scene:
 
     def consider(self, blocks: Blocks, heat: Floats) -> None:
         """Learn the places that the model suspects in the frame just watched, if all have been still long enough."""
-        suspected = grown(heat >= min(float(heat.max()) - 1.5, 0), 1)
+        suspected = grown(hottest_cells(heat), 1)
         region = pool(np.maximum, suspected.astype(np.float32), self.shape[1:]) > 0
         if (self._unmoved & (self._still_s >= self._needs_s))[region].all() and (region & ~self.hidden(blocks)).any():
             self._looks = [*self._looks, _Appearance(region, blocks, _light(blocks))][-MAX_LOOKS:]

@@ -58,8 +58,7 @@ _Course: TypeAlias = list[tuple[float, Disturbance]]
 def causes(sensors: Iterable[Sensor], zone: Zone) -> tuple[Cause, ...]:
     """Zones that are alike get the very same answer."""
     members = Counter((Family.of(sensor), sensor.report_seconds) for sensor in sensors)
-    in_force = {zone.sensitivity, *(shift.sensitivity for shift in zone.schedule)}
-    levels = tuple((name, each.level) for name, each in policy.THRESHOLDS.items() if name in in_force)
+    levels = tuple((name, each.level) for name, each in policy.THRESHOLDS.items() if name in zone.sensitivities)
     alike = frozenset((member, min(count, 2)) for member, count in members.items())
     return _causes(alike, zone.confirm == "one", levels, zone.model is not None)
 

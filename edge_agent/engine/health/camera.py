@@ -1,6 +1,6 @@
 """A camera, whose frames arrive already scored."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.config.sensor import Sensor
@@ -14,44 +14,42 @@ from edge_agent.engine.saved import SavedMonitor
 from edge_agent.readings import Box, FrameScore, PictureFault, Sight
 
 
-class Covered(Check):
+class _PictureCheck(Check):
+    __slots__ = ()
+    symptom: ClassVar[str]
+
+    def look(self, fault: PictureFault | None) -> None:
+        self.detail = self.symptom if fault == self.fault else None
+
+
+class Covered(_PictureCheck):
     __slots__ = ()
     fault = "covered"
-
-    def look(self, fault: PictureFault | None) -> None:
-        self.detail = "the view is blank" if fault == self.fault else None
+    symptom = "the view is blank"
 
 
-class Frozen(Check):
+class Frozen(_PictureCheck):
     __slots__ = ()
     fault = "frozen"
-
-    def look(self, fault: PictureFault | None) -> None:
-        self.detail = "the picture does not change" if fault == self.fault else None
+    symptom = "the picture does not change"
 
 
-class Corrupt(Check):
+class Corrupt(_PictureCheck):
     __slots__ = ()
     fault = "corrupt"
-
-    def look(self, fault: PictureFault | None) -> None:
-        self.detail = "the stream decodes to grey, so key frames are being lost" if fault == self.fault else None
+    symptom = "the stream decodes to grey, so key frames are being lost"
 
 
-class Moved(Check):
+class Moved(_PictureCheck):
     __slots__ = ()
     fault = "moved"
-
-    def look(self, fault: PictureFault | None) -> None:
-        self.detail = "it was turned away, or its view is blocked" if fault == self.fault else None
+    symptom = "it was turned away, or its view is blocked"
 
 
-class Blurred(Check):
+class Blurred(_PictureCheck):
     __slots__ = ()
     fault = "blurred"
-
-    def look(self, fault: PictureFault | None) -> None:
-        self.detail = "the picture has lost its sharpness" if fault == self.fault else None
+    symptom = "the picture has lost its sharpness"
 
 
 class CameraMonitor(Monitor):

@@ -19,8 +19,7 @@ class ZoneActivity:
     __slots__ = ("_kinds", "_roles", "_thresholds", "alarming_at")
 
     def __init__(self, zone: Zone) -> None:
-        sensitivities = {zone.sensitivity, *(shift.sensitivity for shift in zone.schedule)}
-        self._thresholds = min(policy.THRESHOLDS[sensitivity] for sensitivity in sensitivities)
+        self._thresholds = min(policy.THRESHOLDS[sensitivity] for sensitivity in zone.sensitivities)
         self._kinds: Counter[Kind] = Counter()  # of the sensors that are not at rest
         self._roles: Counter[Role] = Counter()
         self.alarming_at = LONG_AGO  # when the evidence may last have been enough for an incident
