@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,10 @@ class Rank(NamedTuple):
     age: float
 
 
+def _series_of(sensor: Sensor) -> Series:
+    return "falling" if sensor.falling else "sensor", sensor.id
+
+
 class SiteView:
     def __init__(self, live: LiveSite, link: Link, before: "SiteView | None" = None) -> None:
         self._live, self._link, self._engine, self._site = live, link, live.engine, live.site
@@ -53,7 +57,7 @@ class SiteView:
         old_times = before.frame_times.items() if before else ()
         self.frame_times: dict[str, float] = {name: at for name, at in old_times if live.frames.get(name)}
         self._walk_tests: dict[str, WalkTestEvent] = before._walk_tests if before else {}  # each zone's last event
-        series: list[Series] = [("sensor", sensor.id) for sensor in self._site.sensor]
+        series: list[Series] = [*map(_series_of, self._site.sensor)]
         for zone in self.zones:
             series += [("belief", zone), ("plausibility", zone)]
         self.trends: Trends = Trends(series, before.trends if before else None)
@@ -98,19 +102,19 @@ class SiteView:
         summary["walk_test"] = self._walk_test(name, sensors)
         if len(sensors) > limit:
             sensors.sort(key=lambda view: (not view.is_alarmed, view.status.health == "ok"))
-        window = self.trends.window(now - seconds, seconds)
+        trace = partial(self.trends.trace, now=now, seconds=seconds)
         return summary | {
             "fire_belief": self._site.fusion.fire_belief,
             "history": {
-                "ages": np.round(now - window.times, 1),
-                "belief": window.trace(("belief", name)),
-                "plausibility": window.trace(("plausibility", name)),
+                "ages": np.round(now - self.trends.times(now, seconds), 1),
+                "belief": trace(("belief", name)),
+                "plausibility": trace(("plausibility", name)),
             },
             "sensors": [
                 self._sensor(view)
                 | {
                     "share": shares[view.sensor.id],
-                    "trace": window.trace(("sensor", view.sensor.id), view.sensor.falling),
+                    "trace": trace(_series_of(view.sensor)),
                 }
                 for view in sensors[offset : offset + limit]
             ],

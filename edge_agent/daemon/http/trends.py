@@ -7,12 +7,38 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Series: TypeAlias = tuple[Literal["belief", "plausibility", "sensor"], str]
+# A falling sensor is one whose value drops in a fire.
+Series: TypeAlias = tuple[Literal["belief", "plausibility", "sensor", "falling"], str]
 
-SPAN_S = 1800
-# A larger site is sampled less often, which bounds both the work and the memory (7.2 MB) for any size.
+RECENT_S, SPAN_S = 300, 1800
+# A larger site is sampled less often, which bounds both the work and the memory (8.4 MB) for any size.
 SAMPLES_PER_S = 1000
 MAX_POINTS = 300
+
+
+class Points:
+    """The last `span` seconds in MAX_POINTS at most. Each keeps its highest sample, so no peak is smoothed away."""
+
+    def __init__(self, span: float, interval: float, columns: int) -> None:
+        self.span, self._step = span, span / MAX_POINTS
+        rows = math.ceil(span / max(self._step, interval))
+        # Rows are written in turn, so memory is only taken up as they fill.
+        self.times, self.values = np.empty(rows), np.empty((rows, columns), np.float32)
+        self._count = 0
+
+    def add(self, time: float, values: NDArray[np.float32]) -> None:
+        last = (self._count - 1) % len(self.times)
+        if self._count and time // self._step == self.times[last] // self._step:
+            np.fmax(self.values[last], values, out=self.values[last])
+        else:
+            row = self._count % len(self.times)
+            self.times[row], self.values[row] = time, values
+            self._count += 1
+
+    def rows(self, start: float = -math.inf) -> NDArray[np.intp]:
+        """Oldest first."""
+        rows = np.arange(max(self._count - len(self.times), 0), self._count) % len(self.times)
+        return rows[self.times[rows] >= start]
 
 
 class Trends:
@@ -20,51 +46,34 @@ class Trends:
         """What `before` knows of the same series is kept."""
         self.columns = {name: column for column, name in enumerate(series)}
         self.interval = max(1.0, len(self.columns) / SAMPLES_PER_S)
-        rows = math.ceil(SPAN_S / self.interval)
-        # Rows are written in turn, so memory is only taken up as they fill.
-        self._times, self._values = np.empty(rows), np.empty((rows, len(self.columns)), np.float32)
-        self._count = 0
-        if before:
-            kept = [name for name in self.columns if name in before.columns]
-            old_rows = before._rows()[-rows:]
-            self._count = len(old_rows)
-            self._times[: self._count], self._values[: self._count] = before._times[old_rows], np.nan
-            old = before._values[old_rows].take([before.columns[name] for name in kept], axis=1)
-            self._values[: self._count, [self.columns[name] for name in kept]] = old
+        self._signs = np.array([-1 if kind == "falling" else 1 for kind, _ in self.columns], np.float32)
+        spans = (RECENT_S, SPAN_S) if self.interval < SPAN_S / MAX_POINTS else (SPAN_S,)
+        self._points = [Points(span, self.interval, len(self.columns)) for span in spans]
+        if before and before.columns:
+            old_columns = np.array([before.columns.get(name, -1) for name in self.columns], np.intp)
+            if_known = np.where(old_columns < 0, np.float32("nan"), np.float32(1))
+            for points in self._points:
+                old = before._covering(points.span)
+                for row in old.rows():
+                    points.add(old.times[row], old.values[row].take(old_columns) * if_known)
 
     def add(self, time: float, values: list[float]) -> None:
         """A value for each series, in order. NaN is no value."""
-        row = self._count % len(self._times)
-        self._times[row] = time
         with np.errstate(over="ignore"):
-            self._values[row] = values
-        self._count += 1
+            worst_highest = np.array(values, np.float32) * self._signs
+        for points in self._points:
+            points.add(time, worst_highest)
 
-    def window(self, start: float, seconds: float) -> "Window":
-        rows = self._rows()
-        rows = rows[self._times[rows] >= start]
-        return Window(self._times[rows], self._values, rows, self.columns, seconds / MAX_POINTS)
+    def times(self, now: float, seconds: float) -> NDArray[np.float64]:
+        """Of the points of the last `seconds`."""
+        points = self._covering(seconds)
+        return points.times[points.rows(now - seconds)]
 
-    def _rows(self) -> NDArray[np.intp]:
-        """Oldest first."""
-        return np.arange(max(self._count - len(self._times), 0), self._count) % len(self._times)
+    def trace(self, series: Series, now: float, seconds: float) -> NDArray[np.float32]:
+        """The worst value at each of `times`."""
+        points, column = self._covering(seconds), self.columns[series]
+        trace: NDArray[np.float32] = points.values[points.rows(now - seconds), column] * self._signs[column]
+        return trace
 
-
-class Window:
-    """Samples joined into points of `step` seconds. Each point keeps its worst sample, so no peak is smoothed away."""
-
-    def __init__(
-        self,
-        times: NDArray[np.float64],
-        values: NDArray[np.float32],
-        rows: NDArray[np.intp],
-        columns: dict[Series, int],
-        step: float,
-    ) -> None:
-        self._values, self._rows, self._columns = values, rows, columns
-        self._starts = np.unique(times // step, return_index=True)[1]
-        self.times = times[self._starts]
-
-    def trace(self, series: Series, falling: bool = False) -> NDArray[np.float32]:
-        samples = self._values[self._rows, self._columns[series]]
-        return (np.fmin if falling else np.fmax).reduceat(samples, self._starts)
+    def _covering(self, seconds: float) -> Points:
+        return next(points for points in self._points if points.span >= seconds)
