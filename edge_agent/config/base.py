@@ -24,9 +24,7 @@ def did_you_mean(name: str, known: list[str]) -> str:
 class Section(BaseModel):
     """A table of keys. An unknown key is an error that names the nearest known one."""
 
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, defer_build=True, hide_input_in_errors=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod

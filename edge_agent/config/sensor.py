@@ -1,9 +1,10 @@
 """One [[sensor]] table."""
 
 import math
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, WrapValidator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from edge_agent.config.base import ANY_CASE, Name, Seconds, Section, Share, SitePath
 from edge_agent.config.camera import CameraKeys
@@ -24,6 +25,8 @@ def _explain_period(period: Any, validate: Any) -> Any:
 
 class Factors(Section):
     """The five factors of a faulty sensor's weight, each from 0 (bad) to 1 (good). One left out is measured."""
+
+    model_config = ConfigDict(frozen=True)
 
     history: Share | None = None
     calibration: Share | None = None
@@ -58,7 +61,7 @@ class Sensor(SourceKeys, CameraKeys):
     """A supply voltage under this makes the sensor faulty."""
     warm_up: Seconds | None = None
     """Seconds after the device comes back online during which its value means nothing."""
-    cwf: Factors = Field(default_factory=Factors)
+    cwf: Factors = Field(default_factory=cache(Factors))  # one for all the sensors that give none
     model: SitePath | None = None
     """An ONNX file, with its manifest beside it, to use in place of the kind's model."""
 

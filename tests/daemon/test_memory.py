@@ -1,0 +1,57 @@
+"""What keeps the running agent small. `benchmarks/daemon footprint` and `soak` give the figures."""
+
+import json
+import signal
+import ssl
+
+import pytest
+import trustme
+from support.agents import sensor
+from support.receivers import Receiver
+
+# On SIGUSR1, the agent writes down what it holds.
+CENSUS = """
+import gc, json, linecache, pathlib, signal, ssl, sys
+def write(*_):
+    gc.unfreeze()
+    contexts = [each for each in gc.get_objects() if isinstance(each, ssl.SSLContext)]
+    census = {
+        "modules": [*sys.modules],
+        "sources": [name for name in linecache.cache if "edge_agent" in name],
+        "certificates": sum(context.cert_store_stats()["x509"] for context in contexts),
+    }
+    (draft := pathlib.Path(__file__).with_name("draft")).write_text(json.dumps(census))
+    draft.rename(draft.with_name("census.json"))
+signal.signal(signal.SIGUSR1, write)
+"""
+HEAVY = {
+    "PIL", "amqtt", "apprise", "av", "cryptography", "google.protobuf", "jinja2", "numpy.ma", "numpy.random",
+    "pymodbus", "python_calamine", "rich", "edge_agent.evaluation", "edge_agent.vision.frames",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("https", [False, True])
+def test_a_scalar_site_tells_of_a_fire_without_heavy_modules_and_with_one_copy_of_the_certificates_at_most(
+    https, mosquitto, start_agent, connect, cleanup, tmp_path
+):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(system_certificates := tmp_path / "system.pem")
+    receiver = Receiver(tls if https else None).start()
+    cleanup.callback(receiver.stop)
+    (tmp_path / "sitecustomize.py").write_text(CENSUS)
+    agent = start_agent(
+        mosquitto,
+        env={"SSL_CERT_FILE": str(system_certificates), "PYTHONPATH": str(tmp_path)},
+        sensor=[sensor("panel", "contact"), sensor("smoke", "smoke")],
+        notify=[receiver.notify("sms"), receiver.notify("push")],
+    )
+    connect(mosquitto).publish("plant/panel", "ON")
+    receiver.wait(state="fire")
+    assert [agent.get(path)[0] for path in ("/metrics", "/api/status", "/api/zone?id=bay1")] == [200] * 3
+
+    agent.process.send_signal(signal.SIGUSR1)
+    agent.wait((tmp_path / "census.json").exists)
+    census = json.loads((tmp_path / "census.json").read_text())
+    assert HEAVY & set(census["modules"]) == set()
+    assert (census["sources"], census["certificates"]) == ([], int(https))
