@@ -16,7 +16,7 @@ from edge_agent.ingest.columns import spell
 from edge_agent.ingest.layout import VALUE_COLUMNS
 from edge_agent.ingest.parsing import Parser
 from edge_agent.ingest.series import SensorNames
-from edge_agent.ingest.sorting import Sorter
+from edge_agent.ingest.sorting import Columns, Sorter
 from edge_agent.ingest.table_reader import open_table
 from edge_agent.ingest.times import MICROS, is_time_column
 from edge_agent.ingest.values import Converter
@@ -43,25 +43,33 @@ class Recording:
         """The first row's time since 1970, if the times are dates. Known with the first batch."""
         self.end = 0.0
         """The last row's time. Known with the first batch."""
+        self.sensors: list[str] = []
+        """The sensor of each source in `columns`. Known with the first batch."""
         self._names = SensorNames(site)
 
     def __iter__(self) -> Iterator[list[Row]]:
+        sensors = None
+        for micros, sources, numbers, others in self.columns():
+            sensors = np.array(self.sensors, object) if sensors is None else sensors
+            is_other = np.isnan(numbers)
+            values = np.where(is_other, others, numbers) if is_other.any() else numbers
+            yield list(zip((micros / MICROS).tolist(), sensors[sources].tolist(), values.tolist(), strict=True))
+
+    def columns(self) -> Iterator[Columns]:
+        """The same batches as arrays, with times in microseconds since the first row."""
         with open_table(self.path, self._is_header, EXPECTED_HEADER) as table, Sorter() as sorter:
             parser = Parser(table, self._names, self.site.tzinfo)
             for readings in parser:
                 sorter.add(readings)
             for note in table.notes:
                 log.warning("%s: %s", self.path, note)
-            origin, sensors = parser.earliest, np.array(parser.log.sensors, object)
+            origin, self.sensors = parser.earliest, parser.log.sensors
             self.start = origin / MICROS if parser.times.is_dated else None
             self.end = (parser.latest - origin) / MICROS
             for merged in sorter.merged():
                 for start in range(0, len(merged.micros), BATCH_ROWS):
-                    micros, sources, numbers, others = merged.at(slice(start, start + BATCH_ROWS))
-                    is_other = np.isnan(numbers)
-                    values = np.where(is_other, others, numbers) if is_other.any() else numbers
-                    columns = (micros - origin) / MICROS, sensors[sources], values
-                    yield list(zip(*(column.tolist() for column in columns), strict=True))
+                    batch = merged.at(slice(start, start + BATCH_ROWS))
+                    yield batch._replace(micros=batch.micros - origin)
 
     def _is_header(self, keys: list[str]) -> bool:
         """A line such as "Date:,2027-01-31" above the header also starts with a time column's name."""

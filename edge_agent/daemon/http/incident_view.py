@@ -28,7 +28,6 @@ def incident_view(
     courses = [_course(known.get(name), seen, traces.get(name), at_alarm.get(name)) for name, seen in sightings.items()]
     courses.sort(key=lambda course: (course["joined"] is None, course["joined"]))
     shown = [each for place, each in enumerate(courses) if place < MAX_SENSORS or each["kind"] in CAMERA_KINDS]
-    kept = recorded.frames if recorded else []
     return {
         "alarmed": incident.alarm.time,
         "evidence": incident.alarm.payload()["evidence"],
@@ -40,7 +39,7 @@ def incident_view(
         "sensors": shown,
         "sensors_left_out": len(courses) - len(shown),
         "span": recorded and {"start": iso_time(recorded.start), "end": iso_time(recorded.end)},
-        "frames": [{"sensor": frame.sensor.id, "time": iso_time(frame.time)} for frame in kept],
+        "frames": recorded.frames_listed if recorded else [],
     }
 
 
