@@ -19,7 +19,7 @@ from edge_agent.errors import InputError, RunError
 from edge_agent.store import backup as archive
 from edge_agent.store.folder import sync_folder
 from edge_agent.store.local_token import SERVICE_STATE_FOLDER
-from edge_agent.store.merge import merge
+from edge_agent.store.merge import Merge
 from edge_agent.store.model_store import ModelStore
 from edge_agent.store.records import Store
 from edge_agent.store.restore import Unpacked
@@ -112,8 +112,7 @@ def _is_running(folder: Path) -> bool:
 
 def _records(site: Site) -> archive.Records:
     if _is_running(site.state_folder):
-        records: archive.Records = AgentClient.for_site(site).post("/api/backup", {}, TIMEOUT_S)
-        return records
+        return archive.from_document(AgentClient.for_site(site).post("/api/backup", {}, TIMEOUT_S))
     records, damage = archive.read_stopped(site.state_folder)
     if damage:
         click.echo(f"warning: the database is damaged ({damage}), so the backup has what could be read", err=True)
@@ -130,8 +129,7 @@ async def _restore_stopped(site: Site, staging: Path) -> dict[str, Any]:
         models = ModelStore(site)
         if (chosen := unpacked.add_models(models)) != models.state:
             models.save(chosen)
-        with store.transaction():
-            merged = merge(store, unpacked.records, unpacked.manifest.made, site)
+        merged = await Merge(store, unpacked.records, unpacked.manifest.made, lambda: site).run()
     finally:
         await store.close()
     if not store.is_on_disk:

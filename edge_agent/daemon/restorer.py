@@ -1,12 +1,13 @@
 """Takes a backup into the running agent.
 
 The agent does not restart for it, since a broker keeps no QoS 0 alarm for a client that is away. The records are
-merged between two messages, and only calm zones are rebuilt. `store/merge.py` has the rules.
+merged a few at a time between messages, and only calm zones are rebuilt. `store/merge.py` has the rules.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from edge_agent.fleet.model_updater import ModelUpdater
 from edge_agent.store.backup import Records
 from edge_agent.store.checkpoint import Checkpoint, parse_zone
 from edge_agent.store.incidents import IncidentLog
-from edge_agent.store.merge import Merged, merge
+from edge_agent.store.merge import Merge, Taken
 from edge_agent.store.records import Store
 from edge_agent.store.restore import Unpacked
 from edge_agent.tasks import in_thread
@@ -59,24 +60,25 @@ class Restorer:
             await in_thread(unpacked.keep_present, await self.records())
             await in_thread(unpacked.add_files)
             await self._updater.amend(lambda _: unpacked.add_models(self._updater.store))
-            summary = unpacked.summary(self._take_records(unpacked))
+            merge = Merge(self._store, unpacked.records, unpacked.manifest.made, lambda: self._live.site, self._step)
+            summary = unpacked.summary(await merge.run())
+            for listener in self.on_restored:
+                await asyncio.sleep(0)
+                listener()
         log.warning("restored the backup of %s. %s", summary["made"], " ".join(summary["notes"]))
         return summary
 
-    def _take_records(self, unpacked: Unpacked) -> Merged:
-        site = self._live.site
+    @contextlib.contextmanager
+    def _step(self, zones: Collection[str]) -> Iterator[Taken]:
         with self._store.transaction():
-            self._checkpoint.save(site.zones)
-            merged = merge(self._store, unpacked.records, unpacked.manifest.made, site)
-            events = self._rebuild(merged.zones)
-            self._checkpoint.save(merged.zones)
-            for sensor in merged.cameras.keys() & self._live.cameras.keys():
-                self._live.cameras[sensor].restore(merged.cameras[sensor])
-            self._incidents.load()
+            self._checkpoint.save(zones)
+            yield (taken := Taken())
+            events = self._rebuild(taken.zones) if taken.zones else []
+            self._checkpoint.save(taken.zones)
+            for sensor in taken.cameras.keys() & self._live.cameras.keys():
+                self._live.cameras[sensor].restore(taken.cameras[sensor])
+            self._incidents.on_restored(taken.incidents)
         self._publish(events)
-        for listener in self.on_restored:
-            listener()
-        return merged
 
     def _rebuild(self, records: dict[str, Any]) -> Sequence[Event]:
         engine, sensors = self._live.engine, self._live.site.zones

@@ -23,8 +23,9 @@ from edge_agent.errors import InputError, RunError
 from edge_agent.store.database import Changes, CorruptError, StateDatabase
 from edge_agent.store.folder import memory_file
 from edge_agent.store.incident_files import LEAVE_FREE_BYTES
-from edge_agent.store.records import FILE_NAME
+from edge_agent.store.records import FILE_NAME, pack
 from edge_agent.store.write_ahead_log import WriteAheadLog
+from edge_agent.store.zipping import add_file
 
 KIND, FORMAT = "edge-agent backup", 1
 MANIFEST, RECORDS, FILES = "backup.json", "records.json", "files"
@@ -41,11 +42,11 @@ _LEFT_OUT = (
     f"{STAGING_PREFIX}*",
     f"{REPLACED_PREFIX}*",
 )
-_APPENDED_TO = (".csv", ".jsonl")
-_COMPRESSED = (".jpg", ".jpeg", ".png", ".gz")
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, LookupError)
 
-Records: TypeAlias = dict[str, dict[str, Any]]  # by collection and key
+_STAGED = "records.lines"
+
+Records: TypeAlias = dict[str, dict[str, bytes]]  # as JSON, by collection and key
 
 
 class Manifest(BaseModel):
@@ -69,8 +70,18 @@ def read_stopped(state_folder: Path) -> tuple[Records, str | None]:
     records: Records = {}
     for (collection, key), value in changes.items():
         if value is not None:
-            records.setdefault(collection, {})[key] = orjson.loads(value)
+            records.setdefault(collection, {})[key] = value
     return records, damage
+
+
+def to_json(records: Records) -> bytes:
+    return orjson.dumps({name: {key: orjson.Fragment(each[key]) for key in each} for name, each in records.items()})
+
+
+def from_document(document: Any) -> Records:
+    """Of what `to_json` gave, once it is parsed. Raises ValueError."""
+    parsed = TypeAdapter(dict[str, dict[str, Any]]).validate_python(document)
+    return {name: {key: pack(each.pop(key)) for key in list(each)} for name, each in parsed.items()}
 
 
 def write(
@@ -84,13 +95,10 @@ def write(
         manifest = Manifest(site=site, made=made)
         # A file goes when a model update or the recordings' quota deletes its folder. Half of that would be no use.
         with contextlib.suppress(FileNotFoundError), zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(RECORDS, orjson.dumps(records))
+            archive.writestr(RECORDS, to_json(records), compresslevel=1)
             for path in _files(state_folder, wanted):
-                name, content = path.relative_to(state_folder).as_posix(), path.read_bytes()
-                if path.suffix in _APPENDED_TO:
-                    content = content[: content.rfind(b"\n") + 1]
-                archive.writestr(f"{FILES}/{name}", content, zipfile.ZIP_STORED if path.suffix in _COMPRESSED else None)
-                manifest.files.append(name)
+                manifest.files.append(name := path.relative_to(state_folder).as_posix())
+                list(add_file(archive, f"{FILES}/{name}", path))
             archive.writestr(MANIFEST, manifest.model_dump_json())
             return manifest
     raise RunError(f"files keep disappearing from {state_folder} while they are copied: try again")
@@ -130,7 +138,7 @@ def unpack(source: IO[bytes], name: str, site: str, staging: Path) -> None:
                 (staging / member.filename).parent.mkdir(parents=True, exist_ok=True)
                 with _open(archive, member) as content, (staging / member.filename).open("wb") as file:
                     shutil.copyfileobj(content, file)
-        read_unpacked(staging)
+        _stage_records(staging)
     except InputError:
         raise
     except _BAD_ZIP as error:
@@ -141,8 +149,19 @@ def unpack(source: IO[bytes], name: str, site: str, staging: Path) -> None:
         raise InputError(f"{name} is damaged ({cause}): copy it again, or use another backup") from None
 
 
+def _stage_records(staging: Path) -> None:
+    """A line for each, since parsing them all in one call would hold up a running agent, even from a thread."""
+    with (staging / _STAGED).open("wb") as file:
+        for collection, records in from_document(orjson.loads((staging / RECORDS).read_bytes())).items():
+            file.writelines(b"%b\t%b\n" % (orjson.dumps([collection, key]), value) for key, value in records.items())
+
+
 def read_unpacked(staging: Path) -> tuple[Manifest, Records]:
-    records: Records = TypeAdapter(Records).validate_python(orjson.loads((staging / RECORDS).read_bytes()))
+    records: Records = {}
+    with (staging / _STAGED).open("rb") as file:
+        for address, value in (line.rstrip().split(b"\t") for line in file):
+            collection, key = orjson.loads(address)
+            records.setdefault(collection, {})[key] = value
     return Manifest.model_validate_json((staging / MANIFEST).read_bytes()), records
 
 

@@ -1,7 +1,7 @@
 """The incident log, and the log of operators' actions."""
 
-import itertools
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -142,7 +142,7 @@ class Incident:
         }
 
 
-def _parse(key: str, record: dict[str, Any]) -> Incident:
+def parse_incident(key: str, record: dict[str, Any]) -> Incident:
     incident = Incident.from_record(record)
     if incident.id != key:
         raise ValueError("it begins with another incident's alarm")
@@ -154,22 +154,29 @@ class IncidentLog:
         self._store = store
         self.open: dict[str, Incident] = {}  # by zone
         self._summaries: dict[str, dict[str, Any]] = {}  # of every incident, oldest first
-        self._serials = itertools.count(1)
+        self._serials: dict[str, int] = {}
         self._actions = 0
         self._recent: dict[
             str, list[tuple[float, Event]]
         ] = {}  # by zone, while it has no incident, and when each ended
 
     def load(self) -> None:
-        stored, self._summaries = self._store.load("incidents", _parse), {}
-        for incident in sorted(stored.values(), key=lambda incident: incident.serial):
-            self._summaries[incident.id], self._serials = incident.summary(), itertools.count(incident.serial + 1)
+        self._store.load("actions", lambda number, record: (int(number), parse_event(record)))
+        self._take(self._store.load("incidents", parse_incident).values())
+
+    def on_restored(self, ids: Iterable[str]) -> None:
+        """A restore has stored these incidents, and perhaps actions."""
+        self._take([parse_incident(key, self._store.get("incidents", key)) for key in ids])
+
+    def _take(self, incidents: Iterable[Incident]) -> None:
+        for incident in sorted(incidents, key=lambda incident: incident.serial):
+            self._summaries[incident.id], self._serials[incident.id] = incident.summary(), incident.serial
             if not incident.closed:
                 # A gateway without a clock chip may wake up in the past.
                 incident.since = stamp(ago=max(age(incident.since), incident.reminded_s))
                 self.open[incident.zone] = incident
-        actions = self._store.load("actions", lambda number, record: (int(number), parse_event(record)))
-        self._actions = max((number for number, _ in actions.values()), default=0)
+        self._summaries = {key: self._summaries[key] for key in sorted(self._summaries, key=self._serials.__getitem__)}
+        self._actions = max(map(int, self._store.keys("actions")), default=0)
 
     def get(self, incident_id: str | None) -> Incident | None:
         if incident_id is None or incident_id not in self._summaries:
@@ -181,7 +188,7 @@ class IncidentLog:
 
     def save(self, incident: Incident) -> None:
         self._store.put("incidents", incident.id, incident.record())
-        self._summaries[incident.id] = incident.summary()
+        self._summaries[incident.id], self._serials[incident.id] = incident.summary(), incident.serial
 
     def summaries(self, limit: int = MAX_INCIDENTS, zone: str | None = None) -> list[dict[str, Any]]:
         """Newest first."""
@@ -236,7 +243,7 @@ class IncidentLog:
     def _begin(self, alarm: ZoneEvent, incident_id: str) -> None:
         if previous := self.open.get(alarm.zone):
             self.abandon(previous, "a new incident took its place")
-        incident = Incident(incident_id, alarm.zone, next(self._serials), stamp(), alarm)
+        incident = Incident(incident_id, alarm.zone, max(self._serials.values(), default=0) + 1, stamp(), alarm)
         incident.before = [each for at, each in self._recent.pop(alarm.zone, ()) if time.monotonic() - at < LEAD_UP_S]
         self.save(incident)
         self.open[incident.zone] = incident
@@ -277,7 +284,7 @@ class IncidentLog:
         for oldest in [incident_id for incident_id in self._summaries if incident_id not in keep]:
             if len(self._summaries) <= MAX_INCIDENTS and self._store.size("incidents") <= MAX_LOG_BYTES:
                 break
-            del self._summaries[oldest]
+            del self._summaries[oldest], self._serials[oldest]
             self._store.put("incidents", oldest, None)
 
 

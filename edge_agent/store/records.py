@@ -36,6 +36,11 @@ PAUSE_S = 0.02  # lets an alert and its receipt share one commit
 SET_ASIDE_FAULT_S = 3600.0
 
 
+def pack(record: Any) -> bytes:
+    """The copy drops the spare room that orjson leaves in its buffer."""
+    return bytes(memoryview(orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)))
+
+
 def read_stored(folder: Path) -> Changes:
     """What the store holds, for a command that only looks. It takes no lock and writes nothing. Raises OSError."""
     stored: Changes = {}
@@ -106,8 +111,8 @@ class Store:
     def is_on_disk(self) -> bool:
         return not self._unsaved
 
-    def dump(self) -> dict[str, dict[str, Any]]:
-        return {collection: dict(self.all(collection)) for collection, records in self._records.items() if records}
+    def dump(self) -> dict[str, dict[str, bytes]]:
+        return {collection: dict(records) for collection, records in self._records.items() if records}
 
     def keys(self, collection: str) -> set[str]:
         return set(self._records[collection])
@@ -119,9 +124,7 @@ class Store:
         """None deletes."""
         value = None
         if record is not None:
-            # The copy drops the spare room that orjson leaves in its buffer.
-            value = bytes(memoryview(orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)))
-            self._records[collection][key] = value
+            value = self._records[collection][key] = pack(record)
         elif self._records[collection].pop(key, None) is None:
             return
         with self.transaction() as changes:

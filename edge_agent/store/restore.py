@@ -77,7 +77,7 @@ class Unpacked:
     def summary(self, merged: Merged) -> dict[str, Any]:
         return {
             "made": iso_time(self.manifest.made),
-            "zones": len(merged.zones),
+            "zones": merged.zones,
             "incidents": merged.incidents,
             "notes": merged.notes + self._notes,
             "replaced": self._replaced and str(self._replaced),

@@ -15,7 +15,7 @@ from support.receivers import api
 
 from edge_agent.config.site import parse_site
 from edge_agent.store.backup import read_stopped
-from edge_agent.store.merge import merge
+from edge_agent.store.merge import Merge
 from edge_agent.store.records import Store
 
 RELEASED = Path(__file__).parents[1] / "formats/v1"
@@ -245,9 +245,9 @@ def test_one_agent_of_a_pair_gets_no_old_latch_that_its_partner_would_take_for_n
     async def latches(name, keys):
         store = Store(tmp_path / name, lambda *_: None)
         await store.open()
-        merged = merge(store, read_stopped(tmp_path)[0], 1.0, parse_site(released_keys() | keys))
+        await Merge(store, read_stopped(tmp_path)[0], 1.0, lambda: parse_site(released_keys() | keys)).run()
         await store.close()
-        return [zone for zone, record in merged.zones.items() if record["state"]["alarm"]["incident"]]
+        return [zone for zone, record in store.all("zones") if record["state"]["alarm"]["incident"]]
 
     assert asyncio.run(latches("alone", {}))
     assert not asyncio.run(latches("paired", paired))

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from edge_agent.config.site import parse_site
 from edge_agent.errors import InputError
-from edge_agent.store import backup, incident_files
+from edge_agent.store import backup, incident_files, zipping
 from edge_agent.store.restore import Unpacked
 
-RECORDS = {"zones": {"bay1": {"format": 2}}}
+RECORDS = {"zones": {"bay1": b'{"format":2}', "a\tb": b'"\\n"'}}
 FILES = {"incidents/a/readings.csv": b"time,sensor,value\n1,smoke,1\n", "models/3/gas.onnx": bytes(range(256))}
 
 
@@ -51,6 +51,16 @@ def edited(content, members=None, **manifest):
 
 def test_it_holds_whole_rows_and_no_token_or_draft(whole):
     assert unpacked(whole) == (RECORDS, FILES)
+
+
+@pytest.mark.parametrize("piece", [1, 7, 18, 1000])
+def test_a_file_of_several_pieces_is_whole_up_to_its_last_row(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr(zipping, "PIECE_BYTES", piece)
+    files = {"a.csv": b"time,sensor,value\n1,smoke,1\n", "b.jpg": bytes(range(256)), "c.jsonl": b""}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content + b"2,smoke,0.123" * (name != "b.jpg"))
+    backup.write(target := io.BytesIO(), "plant1", {}, tmp_path)
+    assert unpacked(target.getvalue()) == ({}, files)
 
 
 @pytest.mark.parametrize(
@@ -91,15 +101,15 @@ def test_a_recording_that_is_deleted_meanwhile_is_left_out_whole(tmp_path, monke
     (folder := tmp_path / "incidents/a").mkdir(parents=True)
     for name in ("incident.json", "readings.csv"):
         (folder / name).write_text("{}\n")
-    read = Path.read_bytes
+    real_open = Path.open
 
-    def read_as_the_quota_strikes(path):
-        content = read(path)
+    def open_as_the_quota_strikes(path, mode):
+        file = real_open(path, mode)
         for each in folder.iterdir():
             each.unlink()
-        return content
+        return file
 
-    monkeypatch.setattr(Path, "read_bytes", read_as_the_quota_strikes)
+    monkeypatch.setattr(Path, "open", open_as_the_quota_strikes)
     assert backup.write(io.BytesIO(), "plant1", {}, tmp_path).files == []
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from aiohttp import web
 
-from edge_agent.daemon.http.guard import Guard, json_response, refusal
+from edge_agent.daemon.http.guard import PRIVATE, Guard, json_response, refusal
 from edge_agent.daemon.restorer import Restorer
-from edge_agent.store.backup import STAGING_PREFIX
+from edge_agent.store.backup import STAGING_PREFIX, to_json
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def backup_routes(restorer: Restorer, guard: Guard, state_folder: Path) -> list[web.RouteDef]:
     async def records(request: web.Request) -> web.Response:
         log.info("backup by %s", guard.operator(request))
-        return json_response(await restorer.records())
+        return web.Response(body=to_json(await restorer.records()), content_type="application/json", headers=PRIVATE)
 
     async def restore(request: web.Request) -> web.Response:
         """It takes no upload, so a token alone cannot put models or state on a gateway."""
