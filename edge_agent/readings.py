@@ -1,7 +1,11 @@
 """What the engine takes in: things that sensors said, each with the time at which it arrived."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:  # a site without cameras never loads Pillow
+    from PIL.Image import Image
 
 Kind: TypeAlias = Literal["rgb", "ir", "gas", "smoke", "flame", "heat", "contact"]
 CAMERA_KINDS: tuple[Kind, ...] = ("rgb", "ir")
@@ -67,6 +71,26 @@ class FrameScore:
     alarm_at: float | None = None  # the level for `peak`, if it lies in a region with a level of its own
     region: str | None = None
 
+
+class StreamFrame(ABC):
+    """A frame of a video, which needs no JPEG to be scored. `bytes(frame)` makes one. All but `len` may be slow."""
+
+    @abstractmethod
+    def image(self, at_least: tuple[int, int] | None = None) -> tuple["Image", tuple[int, int]]:
+        """In RGB and no larger than `at_least` needs, with its height and width as sent. Raises InputError."""
+
+    @abstractmethod
+    def kept(self) -> "Payload":
+        """The same picture in few bytes, to hold for people and for recordings."""
+
+    @abstractmethod
+    def __bytes__(self) -> bytes: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+
+Payload: TypeAlias = bytes | StreamFrame  # a camera frame before its model
 
 # A bare float is a live, finite value after conversion and polarity. A binary detector gives 1.0 in alarm, else 0.0.
 Value: TypeAlias = float | Cached | Invalid | Supply | Flag | Alive | FrameScore

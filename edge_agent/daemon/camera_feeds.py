@@ -9,7 +9,7 @@ from edge_agent.config.site import Site
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
 from edge_agent.ingest.streams.feed import CameraSource, follow
-from edge_agent.readings import Flag, Reading
+from edge_agent.readings import Flag, Payload, Reading
 
 
 def camera_sources(site: Site) -> dict[str, CameraSource]:
@@ -27,7 +27,7 @@ def camera_sources(site: Site) -> dict[str, CameraSource]:
 
 class CameraFeeds:
     def __init__(
-        self, live: LiveSite, on_frame: Callable[[str, bytes], None], feed: Callable[[Sequence[Reading]], None]
+        self, live: LiveSite, on_frame: Callable[[str, Payload], None], feed: Callable[[Sequence[Reading]], None]
     ) -> None:
         self._live, self._on_frame, self._feed = live, on_frame, feed
         self._sources = camera_sources(live.site)

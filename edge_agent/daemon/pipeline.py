@@ -19,7 +19,7 @@ from edge_agent.engine.live import LiveSite
 from edge_agent.events import Event
 from edge_agent.inference.bundle import Models
 from edge_agent.ingest.router import Message, Router
-from edge_agent.readings import Cached, Flag, FrameScore, Invalid, Missed, Reading
+from edge_agent.readings import Cached, Flag, FrameScore, Invalid, Missed, Payload, Reading
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Pipeline:
         self, live: LiveSite, link: SplitLink, stages: Stages, publish: Callable[[Sequence[Event]], list[Event]]
     ) -> None:
         self.on_readings: list[Callable[[Sequence[Reading]], None]] = []
-        self.on_frame: list[Callable[[str, bytes, float], None]] = []  # (sensor, frame, time), once it is scored
+        self.on_frame: list[Callable[[str, Payload, float], None]] = []  # (sensor, frame, time), once it is scored
         self.on_unsaved: Callable[[], None] = lambda: None  # after a step's events, if the engine has `unsaved` zones
         self.running = False  # readings are taken only while every part is there to hear of them
         self._live, self.now, self._link, self._stages, self._publish = live, live.now, link, stages, publish
@@ -117,7 +117,7 @@ class Pipeline:
             horizon = self.horizon()
             self._step([(min(t, horizon), sensor, value) for t, sensor, value in readings], horizon)
 
-    def offer_frame(self, sensor: str, payload: bytes) -> None:
+    def offer_frame(self, sensor: str, payload: Payload) -> None:
         if sensor in self._live.cameras:
             self.frames.offer(sensor, payload)
 
@@ -165,7 +165,7 @@ class Pipeline:
             return f"readings wait over {BEHIND_S:g} s to be scored: lower the report rates, or split the site"
         return "frames are being dropped: lower the cameras' frame rates or sizes" if self._shedding else None
 
-    def _take_score(self, sensor: str, payload: bytes, score: FrameScore | Invalid, seconds: float) -> None:
+    def _take_score(self, sensor: str, payload: Payload, score: FrameScore | Invalid, seconds: float) -> None:
         self._frames_taken += 1
         self._stages.frame.observe(seconds)
         if isinstance(score, FrameScore):

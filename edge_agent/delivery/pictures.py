@@ -4,7 +4,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
 from edge_agent.events import CameraEvidence, Event, ZoneReport
-from edge_agent.readings import Box
+from edge_agent.readings import Box, Payload
 from edge_agent.tasks import in_thread
 
 KEPT = 8
@@ -15,7 +15,7 @@ class Pictures:
 
     def __init__(self, live: LiveSite) -> None:
         self._live = live
-        self._frames: dict[str, tuple[bytes, Sensor, Box | None]] = {}
+        self._frames: dict[str, tuple[Payload, Sensor, Box | None]] = {}
 
     def remember(self, event: Event) -> None:
         if not isinstance(event, ZoneReport) or event.state not in ("fire", "warning"):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from edge_agent.config.site import Site
 from edge_agent.engine.core import Engine
+from edge_agent.readings import Payload
 
 if TYPE_CHECKING:
     from edge_agent.vision.camera import Camera
@@ -18,7 +19,7 @@ class LiveSite:
         self.now = now  # the engine's clock, which never steps
         self.started = now()
         self.cameras: dict[str, Camera] = {}
-        self.frames: dict[str, bytes] = {}  # each camera's last scored frame
+        self.frames: dict[str, Payload] = {}  # each camera's last scored frame
 
     @property
     def site(self) -> Site:

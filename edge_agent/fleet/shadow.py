@@ -10,6 +10,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.engine import Trace
 from edge_agent.engine.live import LiveSite
 from edge_agent.inference.bundle import Models
+from edge_agent.readings import Payload
 from edge_agent.store.model_store import BundleError
 
 ROWS_PER_LOOK = 2000
@@ -64,7 +65,7 @@ class Shadow:
             self._traces.append((trace.sensors, trace.features))
             self._room -= len(trace.sensors)
 
-    def look(self, frames: Mapping[str, bytes]) -> None:
+    def look(self, frames: Mapping[str, Payload]) -> None:
         """Compare on what has come since the last look. Raises BundleError."""
         traces, self._traces, self._room = self._traces, [], ROWS_PER_LOOK
         rows: defaultdict[str, list[NDArray[np.float32]]] = defaultdict(list)

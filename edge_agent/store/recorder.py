@@ -16,7 +16,7 @@ from edge_agent.engine.history import CameraHistory, History, TimedAction, scori
 from edge_agent.engine.live import LiveSite
 from edge_agent.events import ActionEvent, Event, Outcome, ReportFault, ZoneEvent
 from edge_agent.ingest.recording import RecordingWriter
-from edge_agent.readings import Cached, FrameScore, Reading
+from edge_agent.readings import Cached, FrameScore, Payload, Reading
 from edge_agent.store import incident_files as files
 from edge_agent.store.incidents import Incident, IncidentLog
 from edge_agent.store.ring_buffer import FRAMES_BYTES, Chunk, RingBuffer, keep_frame
@@ -34,6 +34,7 @@ LEAST_STATE_AGE_S = 30.0
 ZONES_PER_TURN = 5
 
 _Frame = tuple[float, str, bytes]
+_HeldFrame = tuple[float, str, Payload]
 
 
 class _Capture:
@@ -154,7 +155,7 @@ class Recorder:
         self._live, self._incidents, self._report = live, incidents, report
         self._state_folder = live.site.state_folder
         self._recent = RingBuffer(0)
-        self._frames: defaultdict[str, list[tuple[float, bytes]]] = defaultdict(list)
+        self._frames: defaultdict[str, list[tuple[float, Payload]]] = defaultdict(list)
         self._memories: dict[str, ZoneMemory] = {}
         self._captures: dict[str, _Capture] = {}
         self._to_conclude: set[str] = set()
@@ -182,7 +183,7 @@ class Recorder:
         if self._recording:
             self._recent.add(readings)
 
-    def on_frame(self, sensor: str, payload: bytes, at: float) -> None:
+    def on_frame(self, sensor: str, payload: Payload, at: float) -> None:
         if self._recording:
             budget = FRAMES_BYTES // max(len(self._live.cameras), 1)
             keep_frame(self._frames[sensor], at, payload, self._live.site.storage.before + 2 * WRITE_EVERY_S, budget)
@@ -285,9 +286,9 @@ class Recorder:
             pattern = f"incidents/*/{files.READINGS}"
             self._on_disk = await self._worker.call(lambda: {path.parent for path in self._state_folder.glob(pattern)})
 
-    def _new_frames(self, capture: _Capture, end: float) -> list[_Frame]:
+    def _new_frames(self, capture: _Capture, end: float) -> list[_HeldFrame]:
         """All that were kept from before the alarm, and from then on each camera's newest."""
-        frames: list[_Frame] = []
+        frames: list[_HeldFrame] = []
         for sensor in capture.frame_at.keys() & self._frames.keys():
             seen = capture.frame_at[sensor]
             new = [(at, sensor, data) for at, data in self._frames[sensor] if max(seen, capture.since) < at <= end]
@@ -299,13 +300,14 @@ class Recorder:
         self,
         capture: _Capture,
         chunks: list[Chunk],
-        frames: list[_Frame],
+        held: list[_HeldFrame],
         actions: list[TimedAction],
         end: float,
         busy: set[Path],
     ) -> str | None:
         """In the thread. Returns the fault, if there is one."""
         readings = capture.readings_in(chunks, actions, end)
+        frames = [(at, sensor, bytes(frame)) for at, sensor, frame in held]
         limit = capture.site.storage.quota_mb * 1e6
         size = sum(ROW_BYTES + len(row[1]) for row in (*readings, *frames)) + ROW_BYTES
         size += SCORE_BYTES * sum(isinstance(row[2], FrameScore) for row in readings)

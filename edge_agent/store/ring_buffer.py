@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from edge_agent.readings import Reading
+from edge_agent.readings import Payload, Reading
 
 CHUNK_READINGS = 1024
 READINGS_BYTES = 10 << 20
@@ -73,7 +73,7 @@ class RingBuffer:
             self._size -= self._chunks.popleft().size
 
 
-def keep_frame(frames: list[tuple[float, bytes]], at: float, payload: bytes, seconds: float, budget: int) -> None:
+def keep_frame(frames: list[tuple[float, Payload]], at: float, payload: Payload, seconds: float, budget: int) -> None:
     """Add to one camera's frames, and thin them so that they lie close together now and far apart long ago."""
     frames.append((at, payload))
     while frames[0][0] < at - seconds:

@@ -12,7 +12,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.inference.bundle import motion_model
 from edge_agent.inference.model import Model
-from edge_agent.readings import Box, FrameScore, Invalid
+from edge_agent.readings import Box, FrameScore, Invalid, Payload
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.faults import PictureFaults
 from edge_agent.vision.flicker import Flicker
@@ -68,7 +68,7 @@ class Camera:
         """Where the last frame shows flame or smoke."""
         return self._last.box if self._last.p_fire > 0.5 else None
 
-    def score(self, payload: bytes, now: float, calm: bool) -> FrameScore | Invalid:
+    def score(self, payload: Payload, now: float, calm: bool) -> FrameScore | Invalid:
         """`calm` says that nothing else in the zone hints at a fire, so that the scene may be learned."""
         model, seconds = self.model, 0.0 if self._seen_at is None else max(now - self._seen_at, 0)
         runs_left = min(self._runs_left + RUNS_PER_S * seconds, RUNS_AT_ONCE)
@@ -133,7 +133,7 @@ class Camera:
             self._scene, self._stored_scene = scene, {}
         return self._scene
 
-    def _watch_motion(self, frame: RgbFrame, view: CameraView, payload: bytes, now: float) -> bool:
+    def _watch_motion(self, frame: RgbFrame, view: CameraView, payload: Payload, now: float) -> bool:
         def in_full() -> Image.Image:
             if frame.image.width * frame.image.height == math.prod(frame.shape):
                 return frame.image

@@ -24,7 +24,7 @@ from PIL import (
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
-from edge_agent.readings import Box
+from edge_agent.readings import Box, Payload, StreamFrame
 from edge_agent.vision import arrays, limits
 from edge_agent.vision.arrays import Floats
 
@@ -72,8 +72,11 @@ class ThermalFrame:
 Frame = RgbFrame | ThermalFrame
 
 
-def decode_frame(payload: bytes, sensor: Sensor, at_least: tuple[int, int] = DRAFT_SIZE) -> Frame:
-    """Read one payload, or raise InputError. A colour JPEG is decoded no larger than `at_least` needs."""
+def decode_frame(payload: Payload, sensor: Sensor, at_least: tuple[int, int] = DRAFT_SIZE) -> Frame:
+    """Read one payload, or raise InputError. A colour picture is made no larger than `at_least` needs."""
+    if isinstance(payload, StreamFrame):
+        image, shape = payload.image(at_least if sensor.kind == "rgb" else None)
+        return RgbFrame(shape, image) if sensor.kind == "rgb" else _from_thermal_image(image, sensor)
     if len(payload) > MAX_FRAME_BYTES:
         raise InputError(f"the frame is larger than the limit of {MAX_FRAME_BYTES >> 20} MiB")
     if not payload:
@@ -99,7 +102,7 @@ def decode_frame(payload: bytes, sensor: Sensor, at_least: tuple[int, int] = DRA
     return _from_array(arrays.from_lists(content, sensor), sensor)
 
 
-def preview(payload: bytes, sensor: Sensor, box: Box | None = None) -> bytes:
+def preview(payload: Payload, sensor: Sensor, box: Box | None = None) -> bytes:
     """A small JPEG for people, with thermal frames in false colour and `box` drawn on. May raise InputError."""
     frame = decode_frame(payload, sensor, PREVIEW_SIZE)
     if isinstance(frame, RgbFrame):
@@ -205,12 +208,16 @@ def _from_image(payload: bytes, sensor: Sensor, at_least: tuple[int, int]) -> Fr
             if image.mode.startswith("I;16"):  # converting would clip it to white
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             return RgbFrame(shape, image if image.mode == "RGB" else image.convert("RGB"))
-        coloured = len(image.getbands()) > 1 or image.mode in ("P", "1")
-        values = np.asarray(image.convert("L") if coloured else image, np.float32)
+        return _from_thermal_image(image, sensor)
     except InputError:
         raise
     except Exception as error:  # Pillow's readers share no narrower base
         raise InputError(f"the {reader.format} is corrupt or cut short ({str(error)[:60]}). {_NO_CHUNKS}") from None
+
+
+def _from_thermal_image(image: Image.Image, sensor: Sensor) -> ThermalFrame:
+    coloured = len(image.getbands()) > 1 or image.mode in ("P", "1")
+    values = np.asarray(image.convert("L") if coloured else image, np.float32)
     if sensor.unit and coloured:
         raise InputError(f"a colour picture holds no temperatures in {sensor.unit}: leave out unit")
     if sensor.unit:

@@ -6,20 +6,18 @@ import re
 import ssl
 from dataclasses import replace
 
-import av
 import pytest
 import trustme
 from aiohttp import web
 from PIL import Image
 from support.brokers import TIMEOUT, free_port
 from support.listening import site_of
-from support.rtsp import FPS, RtspCamera, encode, plain_video
+from support.rtsp import RtspCamera, encode, plain_video
 
 from edge_agent.daemon.camera_feeds import camera_sources
 from edge_agent.errors import InputError
 from edge_agent.ingest.streams import http_snapshots
 from edge_agent.ingest.streams.feed import follow
-from edge_agent.ingest.streams.rtsp import FrameSampler
 
 PASSWORD = "p@ss/w:rd"
 LOGIN = {"username": "admin", "password": PASSWORD}
@@ -58,8 +56,8 @@ async def serving(handler):
     await runner.cleanup()
 
 
-def is_red(jpeg):
-    red, green, _ = Image.open(io.BytesIO(jpeg)).getpixel((9, 9))
+def is_red(frame):
+    red, green, _ = Image.open(io.BytesIO(bytes(frame))).getpixel((9, 9))
     return red > 200 > green
 
 
@@ -68,7 +66,7 @@ async def test_a_stream_gives_small_frames_goes_offline_and_comes_back():
     async with following(f"rtsp://127.0.0.1:{port}/live", **LOGIN) as feed:
         async with RtspCamera(port, plain_video("white"), f"admin:{PASSWORD}"):
             await feed.until(lambda: len(feed.frames) > 1)
-        assert Image.open(io.BytesIO(feed.frames[0])).size == (960, 540)
+        assert Image.open(io.BytesIO(bytes(feed.frames[0]))).size == (960, 540)
         await feed.until(lambda: feed.offline[-1])
         assert not any(map(is_red, feed.frames))
         async with RtspCamera(port, plain_video("red"), f"admin:{PASSWORD}"):
@@ -94,27 +92,6 @@ async def test_an_encrypted_stream_needs_a_certificate_that_is_trusted(tmp_path)
             assert (feed.offline, feed.frames) == ([True], [])
         async with following(f"rtsps://127.0.0.1:{port}/live", ca_file=tmp_path / "ca.pem") as feed:
             await feed.until(lambda: feed.frames)
-
-
-class CountingDecoder:
-    def __init__(self):
-        self.decoder, self.packets = av.CodecContext.create("h264", "r"), 0
-        self.decoder.thread_count = 1
-        self.flush_buffers = self.decoder.flush_buffers
-
-    def decode(self, packet):
-        self.packets += 1
-        return self.decoder.decode(packet)
-
-
-@pytest.mark.parametrize(("keyframe_every", "b_frames", "most_decoded"), [(25, 0, 8), (25, 2, 30), (200, 0, 200)])
-def test_frames_are_fresh_and_on_time_and_key_frames_spare_the_decoding(keyframe_every, b_frames, most_decoded):
-    packets = encode([Image.new("RGB", (32, 32), (n, n, n)) for n in range(200)], keyframe_every, b_frames)
-    sampler = FrameSampler(decoder := CountingDecoder(), period=1)
-    taken = {n: frame for n, packet in enumerate(packets) if (frame := sampler.take(packet, n / FPS))}
-    assert 7 <= len(taken) <= 8
-    assert all(abs(frame.to_image().getpixel((0, 0))[0] - n) < 8 for n, frame in taken.items())
-    assert decoder.packets <= most_decoded
 
 
 @pytest.mark.parametrize(

@@ -17,14 +17,14 @@ SDP = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=camera\r\nt=0 0\r\nm=video 0 RTP/AVP
 SDP += "a=fmtp:96 packetization-mode=1\r\na=control:video\r\n"
 
 
-def encode(pictures, keyframe_every, b_frames=0):
-    """H.264 packets, each with start codes."""
+def encode(pictures, keyframe_every, b_frames=0, more=""):
+    """H.264 packets, each with start codes. `more` is further x264 parameters."""
     encoder = av.CodecContext.create("libx264", "w")
     encoder.width, encoder.height = pictures[0].size
     encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", Fraction(1, FPS), 1
     encoder.options = {
         "preset": "ultrafast",
-        "x264-params": f"keyint={keyframe_every}:scenecut=0:bframes={b_frames}:b-adapt=0",
+        "x264-params": f"keyint={keyframe_every}:scenecut=0:bframes={b_frames}:b-adapt=0:{more}",
     }
     packets = []
     for number, picture in enumerate(pictures):
@@ -39,7 +39,7 @@ def plain_video(colour, size=(1280, 720)):
 
 
 def _rtp_payloads(packet):
-    for unit in re.split(b"\0?\0\0\1", bytes(packet))[1:]:
+    for unit in (part.rstrip(b"\0") for part in bytes(packet).split(b"\0\0\1")[1:]):
         if len(unit) <= RTP_PAYLOAD:
             yield unit
             continue
@@ -85,12 +85,17 @@ class RtspCamera:
         return method == "PLAY"
 
     async def _play(self, writer):
-        sequence = itertools.count()
-        for number, packet in enumerate(itertools.cycle(self.packets)):
-            payloads = list(_rtp_payloads(packet))
+        loop, sequence = asyncio.get_running_loop(), itertools.count()
+        started = loop.time()
+        for number in itertools.count():
+            payloads, frame = list(_rtp_payloads(self.packet(number))), b""
             for index, payload in enumerate(payloads, 1):
                 kind = 96 | 0x80 * (index == len(payloads))
                 rtp = struct.pack(">BBHII", 0x80, kind, next(sequence) % 65536, number * 90000 // FPS, 1) + payload
-                writer.write(struct.pack(">cBH", b"$", 0, len(rtp)) + rtp)
+                frame += struct.pack(">cBH", b"$", 0, len(rtp)) + rtp
+            writer.write(frame)
             await writer.drain()
-            await asyncio.sleep(1 / FPS)
+            await asyncio.sleep(started + (number + 1) / FPS - loop.time())
+
+    def packet(self, number):
+        return self.packets[number % len(self.packets)]

@@ -17,7 +17,7 @@ from edge_agent.engine.live import LiveSite
 from edge_agent.errors import InputError
 from edge_agent.events import Event, iso_time
 from edge_agent.pair.service import Partner
-from edge_agent.readings import Box
+from edge_agent.readings import Box, Payload
 from edge_agent.tasks import in_thread
 
 LONGEST_WAIT_S = 1.5
@@ -25,7 +25,7 @@ MAX_ZONES = 100_000
 MAX_SENSORS = 100
 
 
-def _preview(payload: bytes, sensor: Sensor, box: Box | None) -> bytes:
+def _preview(payload: Payload, sensor: Sensor, box: Box | None) -> bytes:
     from edge_agent.vision.frames import preview  # a site without cameras never loads Pillow
 
     return preview(payload, sensor, box)
@@ -57,7 +57,7 @@ class StatusApi:
         self._view.note_change(events)
         self._wake()
 
-    def on_frame(self, sensor: str, payload: bytes, at: float) -> None:
+    def on_frame(self, sensor: str, payload: Payload, at: float) -> None:
         self._view.frame_times[sensor] = at
         self._previews.pop(sensor, None)
 

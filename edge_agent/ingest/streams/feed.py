@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, unquote
 from edge_agent.config.sensor import Sensor
 from edge_agent.config.source import URL_PERIOD_S, camera_address
 from edge_agent.errors import InputError
+from edge_agent.readings import Payload
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ SUSPECT_PERIOD_S = 0.3
 RETRY_S = (0.2, 1.0, 2.0, 5.0)
 LOCKOUT_RETRY_S = 60.0  # cameras lock an account after a few wrong passwords in quick succession
 
-OnFrame: TypeAlias = Callable[[bytes], None]
+OnFrame: TypeAlias = Callable[[Payload], None]
 
 
 class LoginRefusedError(ConnectionError):
@@ -75,7 +76,7 @@ async def follow(name: str, source: CameraSource, on_frame: OnFrame, on_offline:
     failures = 0
     offline: bool | None = None
 
-    def take(frame: bytes) -> None:
+    def take(frame: Payload) -> None:
         nonlocal failures, offline
         failures = 0
         if offline is not False:

@@ -1,0 +1,107 @@
+"""Frames of a video. They are decoded only when they are looked at, so one that is dropped has cost nothing."""
+
+import io
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import av
+from av.video.frame import PictureType
+from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
+
+from edge_agent.errors import InputError
+from edge_agent.readings import Payload, StreamFrame
+
+WIDEST = 960  # pixels: a flame of 1% of the width is still ten across
+MAX_PIXELS = 36_000_000  # 8K
+JPEG_QUALITY = 90
+SCALING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT  # or a small flame shares its colour with its neighbours
+
+
+class Picture(StreamFrame):
+    """`decode` gives PyAV's frame, or None. `packed` is the same picture in `size` bytes, if there is such a form."""
+
+    def __init__(self, decode: Callable[[], Any], packed: "Picture | None" = None, size: int = 0) -> None:
+        self._decode, self._packed, self._size = decode, packed, size
+
+    def image(self, at_least: tuple[int, int] | None = None) -> tuple[Image.Image, tuple[int, int]]:
+        if (frame := self._decode()) is None:
+            raise InputError("the stream's frame cannot be decoded")
+        shrink = max(frame.width / WIDEST, 1)
+        while at_least and min(frame.width / at_least[0], frame.height / at_least[1]) >= 2 * shrink:
+            shrink *= 2
+        size = max(round(frame.width / shrink), 1), max(round(frame.height / shrink), 1)
+        scaling = SCALING if shrink > 1 else None
+        (plane,) = VideoReformatter().reformat(frame, *size, "rgb24", interpolation=scaling, threads=1).planes
+        image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGB", plane.line_size)
+        if frame.rotation:  # smoke must rise
+            image = image.rotate(frame.rotation, expand=True)
+        return image, (frame.height, frame.width)
+
+    def kept(self) -> Payload:
+        return bytes(self) if self._packed is None else self._packed
+
+    def __bytes__(self) -> bytes:
+        self.image()[0].save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+        return file.getvalue()
+
+    def __len__(self) -> int:
+        return self._size
+
+
+def decoded(decoder: Any, packets: Iterable[Any]) -> Iterator[Any]:
+    for packet in packets:
+        try:
+            yield from decoder.decode(packet)
+        except av.error.FFmpegError:  # cameras and recorders write a bad packet now and then
+            continue
+
+
+class StreamPictures:
+    """Takes a stream's packets in one thread, and gives pictures that another may decode, one at a time and in order.
+
+    A key frame is decoded by itself. Any other needs all the packets since the last key frame, so those are held.
+    """
+
+    def __init__(self, codec: str, extradata: bytes | None) -> None:
+        self._codec, self._extradata = codec, extradata
+        self._group: tuple[deque[Any], Callable[[], Any]] | None = None  # packets not yet decoded, and their decoder
+        self._keys_stand_alone = True  # not so where a camera renews its picture strip by strip
+
+    def add(self, packet: Any) -> bool:
+        """False until the first key frame, as nothing can be decoded before it."""
+        if packet.is_keyframe and self._keys_stand_alone:
+            self._group = deque(), cache(self._decoder)
+        if self._group:
+            self._group[0].append(packet)
+        return self._group is not None
+
+    def picture(self, packet: Any) -> Picture:
+        """Of the packet that was added last."""
+        assert self._group
+        if not (packet.is_keyframe and self._keys_stand_alone):
+            return Picture(cache(partial(self._decode_up_to, packet, *self._group)), size=packet.size)
+        decode = partial(self._decode_key, packet)
+        return Picture(cache(decode), Picture(decode, size=packet.size), packet.size)
+
+    def _decoder(self) -> Any:
+        decoder = av.CodecContext.create(self._codec, "r")
+        decoder.extradata, decoder.thread_count = self._extradata, 1
+        decoder.options = {"max_pixels": str(MAX_PIXELS)}
+        return decoder
+
+    def _decode_key(self, packet: Any) -> Any:
+        frame = next(decoded(self._decoder(), (packet, None)), None)  # None brings out what a decoder holds back
+        if frame is None:
+            self._keys_stand_alone = False
+        return frame
+
+    def _decode_up_to(self, last: Any, packets: deque[Any], decoder: Callable[[], Any]) -> Any:
+        """The newest frame that comes out. A decoder that reorders holds a few back."""
+        frame, key = None, packets[0] if packets[0].is_keyframe else None
+        for frame in decoded(decoder(), (packets.popleft() for _ in range(packets.index(last) + 1))):
+            if frame.key_frame and frame.pict_type == PictureType.I:
+                self._keys_stand_alone = True
+        return self._decode_key(key) if frame is None and key else frame

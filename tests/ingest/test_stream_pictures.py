@@ -1,0 +1,95 @@
+import io
+
+import av
+import pytest
+from PIL import Image
+from support.rtsp import FPS, encode
+
+from edge_agent.errors import InputError
+from edge_agent.ingest.streams import pictures
+from edge_agent.ingest.streams.pictures import StreamPictures
+from edge_agent.ingest.streams.rtsp import FrameSampler
+
+
+def counting(keyframe_every, b_frames=0, more=""):
+    """Each frame's brightness is its number."""
+    return encode([Image.new("RGB", (128, 32), (n, n, n)) for n in range(200)], keyframe_every, b_frames, more)
+
+
+def sampled(packets, period):
+    sampler = FrameSampler(StreamPictures("h264", None))
+    return ((n, frame) for n, packet in enumerate(packets) if (frame := sampler.take(packet, n / FPS, period)))
+
+
+def number_of(frame):
+    return Image.open(io.BytesIO(bytes(frame))).getpixel((64, 16))[0]
+
+
+@pytest.fixture
+def decoded_packets(monkeypatch):
+    seen, decoded = [], pictures.decoded
+
+    def counted(decoder, packets):
+        seen.extend(filter(None, packets := list(packets)))
+        return decoded(decoder, packets)
+
+    monkeypatch.setattr(pictures, "decoded", counted)
+    return seen
+
+
+@pytest.mark.parametrize(("keyframe_every", "b_frames", "most_decoded"), [(25, 0, 8), (25, 2, 8), (200, 0, 200)])
+def test_frames_are_fresh_and_on_time_and_key_frames_spare_the_decoding(
+    keyframe_every, b_frames, most_decoded, decoded_packets
+):
+    ages = [n - number_of(frame) for n, frame in sampled(counting(keyframe_every, b_frames), period=1)]
+    assert 7 <= len(ages) <= 8
+    assert max(map(abs, ages)) < 4
+    assert len(decoded_packets) <= most_decoded
+
+
+@pytest.mark.parametrize("b_frames", [0, 2])
+def test_a_frame_is_not_decoded_until_it_is_looked_at_and_a_dropped_one_spoils_no_other(b_frames, decoded_packets):
+    frames = list(sampled(counting(50, b_frames), period=0.3))
+    assert not decoded_packets
+    assert all(abs(n - number_of(frame)) < 6 for n, frame in frames[::3])
+
+
+def test_after_a_suspicion_only_key_frames_are_taken_again():
+    sampler, packets = FrameSampler(StreamPictures("h264", None)), counting(50)
+    taken = [n for n, packet in enumerate(packets) if sampler.take(packet, n / FPS, 0.3 if 50 < n < 80 else 2)]
+    assert taken == [0, 50, 58, 66, 74, 100, 150]
+
+
+def test_a_camera_that_renews_its_picture_strip_by_strip_is_read():
+    ages = []
+    for n, frame in sampled(counting(20, more="intra-refresh=1")[10:], period=0.8):
+        try:
+            ages.append(n + 10 - number_of(frame))
+        except InputError:
+            assert not ages
+    assert len(ages) >= 7
+    assert max(map(abs, ages)) < 4
+
+
+def test_a_damaged_key_frame_is_invalid_and_the_stream_is_cheap_again_after_it(decoded_packets):
+    packets = counting(25)
+    packets[25] = av.Packet(b"\0\0\1\x65\xff\xff\xff")
+    packets[25].is_keyframe = True
+    frames = sampled(packets, period=1)
+    assert number_of(next(frames)[1]) == 0
+    with pytest.raises(InputError, match="cannot be decoded"):
+        number_of(next(frames)[1])
+    assert all(abs(n - number_of(frame)) < 4 for n, frame in frames)
+    assert len(decoded_packets) < 40
+
+
+def test_a_key_frame_is_kept_as_it_was_sent_and_any_frame_can_be_shown_later(monkeypatch):
+    packets, kept = counting(50), {}
+    for n, frame in sampled(packets, period=0.5):
+        with monkeypatch.context() as patch:
+            if packets[n].is_keyframe:
+                patch.delattr(Image.Image, "save")
+            frame.image()
+            kept[n] = frame.kept()
+    assert len(kept[50]) == packets[50].size
+    assert all(abs(n - number_of(kept[n])) < 4 for n in reversed(kept))
