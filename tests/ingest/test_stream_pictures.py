@@ -85,7 +85,7 @@ def test_a_damaged_key_frame_is_invalid_and_the_stream_is_cheap_again_after_it(d
 
 def test_a_key_frame_is_kept_as_it_was_sent_and_any_frame_can_be_shown_later(monkeypatch):
     packets, kept = counting(50), {}
-    for n, frame in sampled(packets, period=0.5):
+    for n, frame in sampled(packets, period=0.6):
         with monkeypatch.context() as patch:
             if packets[n].is_keyframe:
                 patch.delattr(Image.Image, "save")
