@@ -1,11 +1,20 @@
-"""Keeps the daemon's memory small and its garbage collections short."""
+"""Keeps the daemon's memory small and its garbage collections short.
 
+All that exists after a load is frozen, which means that collections pass it over. That takes in things that will end
+later, such as the connection to the broker, so now and then one collection looks at everything.
+"""
+
+import asyncio
 import contextlib
 import ctypes
 import gc
 from collections.abc import Iterator
 
 M_ARENA_MAX = -8
+TIDY_EVERY_S = 300.0
+RELOADS_PER_FULL_COLLECTION = 10
+
+_reloads = 0  # since the last full collection
 
 
 def tune_allocators() -> None:
@@ -16,6 +25,8 @@ def tune_allocators() -> None:
 
 def settle_memory() -> None:
     """After a load: give back what it freed, and keep what it made out of collections, which would delay an alarm."""
+    global _reloads
+    _reloads = 0
     gc.unfreeze()
     gc.collect()
     gc.freeze()
@@ -25,13 +36,28 @@ def settle_memory() -> None:
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
     """For building much while readings come. If that succeeds, what it made is kept out of later collections too."""
+    global _reloads
     gc.collect()  # quick, as all that was there after the last load is left out
     gc.disable()
     try:
         yield
         gc.freeze()
+        _reloads += 1
     finally:
         gc.enable()
+
+
+async def tidy_regularly() -> None:
+    """Python collects by the number of objects, so it would keep old connections, with their buffers, for days."""
+    while True:
+        await asyncio.sleep(TIDY_EVERY_S)
+        if not gc.isenabled():  # a reload is under way
+            continue
+        if _reloads >= RELOADS_PER_FULL_COLLECTION:
+            settle_memory()
+        else:
+            gc.collect()
+            return_memory()
 
 
 def return_memory() -> None:

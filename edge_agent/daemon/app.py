@@ -16,7 +16,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from edge_agent.config.site import Site, load_site
-from edge_agent.daemon.allocator import return_memory, settle_memory, without_collections
+from edge_agent.daemon.allocator import return_memory, settle_memory, tidy_regularly, without_collections
 from edge_agent.daemon.bus import EventBus, log_events
 from edge_agent.daemon.camera_feeds import CameraFeeds
 from edge_agent.daemon.clock import TICK_S, Clock
@@ -229,6 +229,7 @@ class Daemon:
             operators.run,
             retained.run,
             listener.run,
+            tidy_regularly,
             lambda: keep_running("logbook", logbook.run),
             lambda: keep_running("recorder", recorder.run),
             lambda: keep_running("model_updates", updater.run),

@@ -24,6 +24,16 @@ def write(*_):
     draft.rename(draft.with_name("census.json"))
 signal.signal(signal.SIGUSR1, write)
 """
+TELL_OF_FREED_CONNECTIONS = """
+import sys, weakref
+from edge_agent.daemon import allocator
+from edge_agent.daemon.mqtt.link import MqttLink
+allocator.TIDY_EVERY_S, allocator.RELOADS_PER_FULL_COLLECTION = 0.05, 2
+def new_client(*arguments, real=MqttLink._new_client):
+    weakref.finalize(client := real(*arguments), print, "a connection was freed", file=sys.stderr, flush=True)
+    return client
+MqttLink._new_client = new_client
+"""
 HEAVY = {
     "PIL", "amqtt", "apprise", "av", "cryptography", "google.protobuf", "jinja2", "numpy.ma", "numpy.random",
     "pymodbus", "python_calamine", "rich", "edge_agent.evaluation", "edge_agent.vision.frames",
@@ -55,3 +65,21 @@ def test_a_scalar_site_tells_of_a_fire_without_heavy_modules_and_with_one_copy_o
     census = json.loads((tmp_path / "census.json").read_text())
     assert HEAVY & set(census["modules"]) == set()
     assert (census["sources"], census["certificates"]) == ([], int(https))
+
+
+def test_a_lost_connection_is_freed_also_if_it_had_lived_through_a_reload(
+    mosquitto, start_proxy, start_agent, tmp_path
+):
+    def cut(count):
+        proxy.cut()
+        agent.wait(lambda: agent.log.count(" connected to ") == count + 1, "the next connection")
+
+    (tmp_path / "sitecustomize.py").write_text(TELL_OF_FREED_CONNECTIONS)
+    proxy = start_proxy(mosquitto)
+    agent = start_agent(proxy, env={"PYTHONPATH": str(tmp_path)}, sensor=[sensor("smoke", "smoke")])
+    cut(1)
+    agent.wait(lambda: agent.log.count("was freed") == 1, "the first to be freed")
+    agent.reload()
+    cut(2)
+    agent.reload()
+    agent.wait(lambda: agent.log.count("was freed") == 2, "the second to be freed")
