@@ -64,7 +64,7 @@ def command(
     for name, target in targets:
         try:
             with click.open_file(target, "wb") as file:
-                file.write(FORMATS[name].write(content))
+                file.writelines(FORMATS[name].write(content))
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}") from None
         if target != "-":

@@ -47,13 +47,14 @@ def _line(entry: Entry) -> bytes:
 
 
 def _entry(line: bytes) -> Entry | None:
-    with contextlib.suppress(ValueError):
+    try:
         entry = orjson.loads(mend_one_bit(line[_ENTRY], int(line[_CRC], 16)) or b"")
-        return entry if isinstance(entry, dict) else None
-    return None
+    except ValueError:
+        return None
+    return entry if isinstance(entry, dict) else None
 
 
-def _day(path: Path) -> str:
+def day_of(path: Path) -> str:
     return path.name[:10]
 
 
@@ -79,7 +80,7 @@ class LogFiles:
 
     def paths(self, first: date = date.min, last: date = date.max) -> list[Path]:
         """Oldest first. Raises OSError."""
-        return [path for path in _paths(self.folder) if first.isoformat() <= _day(path) <= last.isoformat()]
+        return [path for path in _paths(self.folder) if first.isoformat() <= day_of(path) <= last.isoformat()]
 
     def read(self, paths: Iterable[Path]) -> Iterator[Entry | None]:
         """None stands for a damaged line. Raises OSError."""
@@ -90,16 +91,16 @@ class LogFiles:
     def trim(self, days: int, most_bytes: float) -> None:
         """Days are counted and not dated, so that a wrong clock deletes nothing. Raises OSError."""
         sizes = {path: path.stat().st_size for path in self.paths()}
-        real = sorted({day for day in map(_day, sizes) if day >= FIRST_REAL_DAY})
-        for path in [path for path in sizes if _day(path) in real[:-days]]:
+        real = sorted({day for day in map(day_of, sizes) if day >= FIRST_REAL_DAY})
+        for path in [path for path in sizes if day_of(path) in real[:-days]]:
             path.unlink()
             del sizes[path]
         for path in routine_beyond(sizes, most_bytes):
-            stub = _line({"id": f"trimmed-{_day(path)}", "time": f"{_day(path)}T12:00:00.000Z", "kind": "trimmed"})
+            stub = _line({"id": f"trimmed-{day_of(path)}", "time": f"{day_of(path)}T12:00:00.000Z", "kind": "trimmed"})
             write_private(path, stub)
             sizes[path] = len(stub)
         excess = sum(sizes.values()) - most_bytes
-        for path in [path for path in sizes if _day(path) not in real[-1:]]:
+        for path in [path for path in sizes if day_of(path) not in real[-1:]]:
             if excess > 0:
                 path.unlink()
                 excess -= sizes[path]

@@ -1,6 +1,7 @@
 """The site's log, and its report."""
 
 import csv
+import http.client
 import io
 import json
 import random
@@ -15,14 +16,14 @@ import pytest
 from click.testing import CliRunner
 from formats.frozen import V1
 from support import events
-from support.agents import sensor
+from support.agents import Agent, sensor
 from support.brokers import free_port, wait_until
 from support.receivers import AgentOnDisk, act, api
 
 from edge_agent.cli.main import cli
 from edge_agent.config.site import parse_site
 from edge_agent.daemon.log_report.content import COLLECTIONS, gather
-from edge_agent.daemon.log_report.formats import as_csv, as_html
+from edge_agent.daemon.log_report.formats import FORMATS
 from edge_agent.daemon.log_report.period import Period
 from edge_agent.delivery.logbook import MOST_FAULTS_A_DAY, WAITING, WATCH, Logbook
 from edge_agent.engine import Engine
@@ -46,6 +47,16 @@ def report(agent, *options, since="2020-01-01"):
 
 def content_of(agent):
     return json.loads(report(agent, "--json").stdout)
+
+
+KILLED_WHILE_WRITING = """
+import csv, os, sys
+csv.writer = lambda file: (sys.stdout.flush(), os._exit(9))
+"""
+
+
+def written(name, content):
+    return b"".join(FORMATS[name].write(content))
 
 
 def picked(content, kind, *keys):
@@ -114,6 +125,18 @@ def test_a_real_agents_report_has_all_that_happened_also_after_a_kill(plant, cli
     for query in ("since=1/2/2020", "since=2999-01-01", "since=2020-01-01&format=pdf", ""):
         assert agent.get(f"/api/report?{query}")[0] == 400
     assert agent.get("/api/report?since=2020-01-01", {"X-Forwarded-For": "192.0.2.1"})[0] == 401
+
+
+def test_a_report_that_breaks_off_does_not_pass_for_a_whole_one(tmp_path, mosquitto, detectors, cleanup):
+    agent = Agent(tmp_path, mosquitto.url, {"sensor": detectors}).customise(KILLED_WHILE_WRITING)
+    cleanup.callback(agent.kill)
+    connection = http.client.HTTPConnection(agent.start().keys["http"]["listen"])
+    cleanup.callback(connection.close)
+    connection.request("GET", "/api/report?since=2020&format=csv")
+    answer = connection.getresponse()
+    assert answer.status == 200
+    with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
+        answer.read()
 
 
 def test_what_happens_while_the_disk_is_full_reaches_the_log_later(
@@ -230,7 +253,7 @@ async def test_a_warning_and_its_end_are_kept_and_a_new_type_of_event_needs_no_c
     site.wait(1)
     content = site.report("2027-03-27")
     assert picked(content, "warning", "what", "zone") == [("WARNING", "a"), ("Normal again", "a")]
-    assert picked(content, "fire_watch", "by") == [("ann",)] and b"Fire watch" in as_html(content)
+    assert picked(content, "fire_watch", "by") == [("ann",)] and b"Fire watch" in written("html", content)
 
 
 async def test_the_end_of_a_fault_or_a_warning_is_kept_though_a_restart_lies_between(site):
@@ -249,8 +272,11 @@ async def test_a_page_shows_a_run_of_repeats_as_its_last_and_the_spreadsheet_has
     site.tell([fire, *(RepeatEvent(id=f"r{n}", unacknowledged_s=n, **again) for n in range(30))])
     site.wait(1)
     content = site.report("today")
-    assert as_csv(content).count(b"FIRE unacknowledged") == 30 and as_html(content).count(b"FIRE unacknowledged") == 1
-    assert "for 29 s · the last of 30 repeats" in as_html(content).decode()
+    assert (
+        written("csv", content).count(b"FIRE unacknowledged") == 30
+        and written("html", content).count(b"FIRE unacknowledged") == 1
+    )
+    assert "for 29 s · the last of 30 repeats" in written("html", content).decode()
 
 
 async def test_a_sensor_protects_only_from_its_first_word_also_on_a_day_that_ends_in_a_crash(site):
@@ -275,7 +301,7 @@ async def test_a_flapping_sensor_is_counted_past_a_limit_and_hides_no_other(site
     content = site.report("2027-03-27")
     assert [name for (name,) in picked(content, "fault", "sensor") if name] == ["a1"] * MOST_FAULTS_A_DAY + ["b1", "a1"]
     assert content["notes"] == ["a1 (fault) changed so often that 960 more changes were counted and are not listed."]
-    assert b"960 more changes" in as_csv(content) and b"960 more changes" in as_html(content)
+    assert b"960 more changes" in written("csv", content) and b"960 more changes" in written("html", content)
 
 
 async def test_a_clock_that_is_set_late_adds_no_time_protected(site):

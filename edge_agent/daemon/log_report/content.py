@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from edge_agent.config.site import Site
+from edge_agent.daemon.log_report.entries import Entries
 from edge_agent.daemon.log_report.period import Period
 from edge_agent.delivery.log_entries import delivery_entry
 from edge_agent.delivery.logbook import CLOCK_STEP_S, WAITING, WATCH
@@ -20,7 +21,7 @@ from edge_agent.delivery.wording import duration, local_time
 from edge_agent.errors import RefusedError
 from edge_agent.events import iso_time
 from edge_agent.store.incidents import delivery
-from edge_agent.store.log_files import FIRST_REAL_DAY, Entry, LogFiles, routine_beyond
+from edge_agent.store.log_files import FIRST_REAL_DAY, Entry, LogFiles, day_of, routine_beyond
 from edge_agent.store.stamp import age
 
 FORMAT = 1
@@ -74,18 +75,31 @@ def gather(site: Site, files: LogFiles, stored: Stored, period: Period, most_byt
     """Past `most_bytes` of files, the oldest routine ones are left out. Raises RefusedError and OSError."""
     paths, unread = _paths_within(files, period, most_bytes)
     unwritten = [*map(orjson.loads, itertools.chain(stored[WAITING], stored[WATCH]))]
-    by_kind: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
-    damaged = 0
-    for entry in itertools.chain(_unfinished(stored), files.read(paths), unwritten):
-        if entry is None:
-            damaged += 1
-        elif entry["kind"] == "watch" or period.start <= _epoch(entry) <= period.end:
-            by_kind[entry["kind"]][entry["id"]] = entry
-    watches = sorted(by_kind.pop("watch", {}).values(), key=_epoch)
+    sources: defaultdict[str, list[Iterable[Entry | None]]] = defaultdict(list)  # a later one's entry stands
+    for day, each in _by_day(_unfinished(stored)).items():
+        sources[day].append(each)
+    for path in paths:
+        sources[day_of(path)].append(files.read([path]))
+    for day, each in _by_day(unwritten).items():
+        sources[day].append(each)
+    entries, watches, trimmed, damaged = Entries(), list[Entry](), dict[str, Entry](), 0
+    for day in sorted(sources):
+        by_kind: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+        for entry in itertools.chain(*sources.pop(day)):
+            if entry is None:
+                damaged += 1
+            elif entry["kind"] == "watch" or period.start <= _epoch(entry) <= period.end:
+                by_kind[entry["kind"]][entry["id"]] = entry
+        for watch in sorted(by_kind.pop("watch", {}).values(), key=_epoch):
+            if watches and watch["zones"] == watches[-1]["zones"]:
+                watch["zones"] = watches[-1]["zones"]  # a large site's names would fill the memory
+            watches.append(watch)
+        trimmed |= by_kind.pop("trimmed", {})
+        entries.add(day, _in_local_time(_with_deliveries(by_kind), site))
     # What is older than the first watch was taken over from a release that counted no time.
     first = _first_watch(files, files.paths(date(int(FIRST_REAL_DAY), 1, 1)), unwritten)
     counted = Period(min(max(period.start, _epoch(first) if first else period.end), period.end), period.end)
-    notes = [*_notes(site, files, period, counted, damaged, by_kind.pop("trimmed", {})), *_watch_notes(watches, period)]
+    notes = [*_notes(site, files, period, counted, damaged, trimmed), *_watch_notes(watches, period)]
     if unread:
         days = f"{unread[0].name[:10]} to {unread[-1].name[:10]}"
         notes.append(f"Warnings and faults from {days} are too many for the running agent to list: {_REMEDY}.")
@@ -93,18 +107,8 @@ def gather(site: Site, files: LogFiles, stored: Stored, period: Period, most_byt
     if not zones and counted.start < counted.end:  # the agent was stopped all the while
         last = _first_watch(files, reversed(files.paths(last=_day(period.end))), unwritten) or {"zones": []}
         zones = [_zone_times(zone, defaultdict(float), counted) for zone in last["zones"]]
-
-    deliveries = defaultdict(list)
-    for entry in by_kind.pop("delivery", {}).values():
-        deliveries[entry["event"]].append(
-            {key: entry[key] for key in entry if key not in ("id", "time", "kind", "event")}
-        )
-    entries = [entry for each in by_kind.values() for entry in each.values()] + [*_gaps(watches, counted)]
-    entries.sort(key=lambda entry: entry["time"])
-    for entry in entries:
-        entry["local_time"] = local_time(entry["time"], site.tzinfo)
-        if entry["id"] in deliveries:
-            entry["deliveries"] = sorted(deliveries[entry["id"]], key=lambda each: each["channel"])
+    for day, gaps in _by_day(_gaps(watches, counted)).items():
+        entries.add(day, _in_local_time(gaps, site))
     times = {"since": period.start, "until": period.end, "made": time.time()}
     return {
         "format": FORMAT,
@@ -116,6 +120,33 @@ def gather(site: Site, files: LogFiles, stored: Stored, period: Period, most_byt
         "zones": zones,
         "entries": entries,
     }
+
+
+def _by_day(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    days = defaultdict(list)
+    for entry in entries:
+        days[entry["time"][:10]].append(entry)
+    return days
+
+
+def _with_deliveries(by_kind: dict[str, dict[str, Entry]]) -> list[Entry]:
+    """Of one day. A delivery is dated as its event."""
+    deliveries = defaultdict(list)
+    for entry in by_kind.pop("delivery", {}).values():
+        deliveries[entry["event"]].append(
+            {key: entry[key] for key in entry if key not in ("id", "time", "kind", "event")}
+        )
+    for each in by_kind.values():
+        for event in deliveries.keys() & each.keys():
+            each[event]["deliveries"] = sorted(deliveries[event], key=lambda delivery: delivery["channel"])
+    return [entry for each in by_kind.values() for entry in each.values()]
+
+
+def _in_local_time(entries: list[Entry], site: Site) -> list[Entry]:
+    timezone = site.tzinfo
+    for entry in entries:
+        entry["local_time"] = local_time(entry["time"], timezone)
+    return entries
 
 
 def _share_within(watch: Entry, period: Period) -> float:

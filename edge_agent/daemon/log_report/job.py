@@ -1,5 +1,6 @@
 """Writes a report for the running agent, in a process of its own: it delays no alarm, and its memory goes with it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,19 @@ from edge_agent.errors import RefusedError
 from edge_agent.fleet.jobs import serve
 from edge_agent.store.log_files import LogFiles
 
-MOST_BYTES = 16e6  # of log, which take about twelve times that in memory
+MOST_BYTES = 16e6  # of log, which `report --url` takes about six times that to read
 
 
-def _write(request: dict[str, Any]) -> dict[str, str]:
+def _write(request: dict[str, Any]) -> Iterator[bytes] | str:
+    """The report, or why there is none."""
     site, files, period = parse_site(request["site"]), LogFiles(Path(request["folder"])), Period(**request["period"])
     stored = {name: [record.encode() for record in records] for name, records in request["stored"].items()}
     try:
-        return {"text": FORMATS[request["format"]].write(gather(site, files, stored, period, MOST_BYTES)).decode()}
+        return FORMATS[request["format"]].write(gather(site, files, stored, period, MOST_BYTES))
     except RefusedError as error:
-        return {"refused": str(error)}
+        return str(error)
     except OSError as error:
-        return {"refused": f"cannot read the log: {error.strerror}"}
+        return f"cannot read the log: {error.strerror}"
 
 
 if __name__ == "__main__":

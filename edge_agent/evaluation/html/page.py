@@ -1,9 +1,12 @@
 """Builds a report block by block. Every string given is shown as text, never as markup."""
 
 import base64
+import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,21 @@ from edge_agent.errors import InputError
 from edge_agent.evaluation.html.plots import Axis, Lanes, Plot
 
 _FIGURE = re.compile(r"[-+−<>≤≥]? ?\d|[–-]?$|never$")
+_HIGHLIGHTED = '<tr class="highlight">'
+
+
+def _rows_of(table: dict[str, Any]) -> Iterator[str]:
+    """As markup, some at a time. A year's log has 100,000, and the template would be slow over them."""
+    labels = (html.escape(str(name)).replace("%", "%%") for name in table["header"])
+    classes = (' class="number"' * is_number for is_number in table["numeric"])
+    form = "".join(f'<td data-label="{label}"{kind}>%s</td>' for label, kind in zip(labels, classes, strict=True))
+    escape = lru_cache(maxsize=1024)(html.escape)
+    rows = (
+        (_HIGHLIGHTED if number in table["highlight"] else "<tr>") + form % tuple(map(escape, row)) + "</tr>\n"
+        for number, row in enumerate(table["rows"])
+    )
+    while piece := "".join(islice(rows, 200)):
+        yield piece
 
 
 class Report:
@@ -39,10 +57,10 @@ class Report:
         self._add("facts", facts=dict(facts))
 
     def table(
-        self, header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "", highlight: Sequence[int] = ()
+        self, header: Sequence[str], rows: Iterable[Iterable[object]], caption: str = "", highlight: Sequence[int] = ()
     ) -> None:
         """Cells are shown with str(), and columns of figures are set to the right. `highlight` holds row numbers."""
-        cells = [[str(cell) for cell in row] for row in rows]
+        cells = [tuple(map(str, row)) for row in rows]
         numeric = [place > 0 and all(_FIGURE.match(row[place]) for row in cells) for place in range(len(header))]
         self._add("table", header=header, rows=cells, numeric=numeric, caption=caption, highlight=highlight)
 
@@ -69,11 +87,18 @@ class Report:
         self._add("pictures", pictures=[(caption, base64.b64encode(jpeg).decode()) for caption, jpeg in jpegs])
 
     def html(self) -> str:
+        return "".join(self.pieces())
+
+    def pieces(self) -> Iterator[str]:
         environment = Environment(
             loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
         )
-        return environment.get_template("page.html").render(
-            title=self.title, subtitle=self.subtitle, blocks=self._blocks, version=version("edge-fire-agent")
+        return environment.get_template("page.html").generate(
+            rows_of=_rows_of,
+            title=self.title,
+            subtitle=self.subtitle,
+            blocks=self._blocks,
+            version=version("edge-fire-agent"),
         )
 
     def write(self, path: Path) -> None:
