@@ -18,7 +18,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from timing import AGENT, RUNS, agent_cost, command_cost, connect, show_runs
+from timing import AGENT, RUNS, agent_cost, command_cost, fetch, show_runs, time_command
 
 # isort: split
 from plant import Publisher, cameras, full_hd_frames, mosquitto, packet, readings, running_agent, scalar_sensors
@@ -81,18 +81,6 @@ def write_log(state, flapping):
     return files.folder
 
 
-def fetch(agent, path):
-    with connect(agent) as connection:
-        connection.request("GET", path)
-        answer = connection.getresponse()
-        assert answer.status == 200, answer.read()
-        return b"".join(iter(partial(answer.read, 1 << 20), b""))
-
-
-def time_command(what, *command, **options):
-    show_runs(what, [command_cost(*command, **options) for _ in range(RUNS)])
-
-
 def report(folder, broker, options):
     sensors = [sensor(zone, "smoke", zone, binary=True) for zone in ZONES]
     for flapping in (0, 5):
@@ -120,7 +108,7 @@ def record_incident(agent, broker, seconds):
     views = [each.id for each in site.sensor if each.is_camera]
     frames = itertools.cycle(full_hd_frames(True, 2) if views else ())
     frame_every = -(-seconds * len(views) // 900)  # so that they fill most of the default quota
-    (folder / HISTORY).unlink()
+    (folder / HISTORY).write_text(json.dumps(json.loads((folder / HISTORY).read_text()) | {"start": epoch}))
     with contextlib.ExitStack() as stack:
         rows = stack.enter_context(RecordingWriter(folder / READINGS, site, epoch))
         scores = views and stack.enter_context(RecordingWriter(folder / SCORES, site, epoch))

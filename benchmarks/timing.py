@@ -16,6 +16,7 @@ sys.path += [str(Path(__file__).parent / "daemon"), str(Path(__file__).parents[1
 from plant import cpu_seconds, memory_mb
 
 RUNS = 3
+DIGITS = {"CPU-s": 2, "% of a core": 1, "CPU-ms": 1}
 AGENT = [sys.executable, "-m", "edge_agent"]
 # A process inherits its parent's peak of memory, so a small one starts the command.
 LAUNCHER = """
@@ -34,7 +35,7 @@ def spread(values, digits=0):
 
 def show_runs(what, runs):
     """Each run is a dictionary of figures by their units."""
-    figures = (f"{spread([run[unit] for run in runs], 2 * (unit == 'CPU-s'))} {unit}" for unit in runs[0])
+    figures = (f"{spread([run[unit] for run in runs], DIGITS.get(unit, 0))} {unit}" for unit in runs[0])
     print(f"  {what:<32}", ", ".join(figures), flush=True)
 
 
@@ -46,8 +47,27 @@ def command_cost(*command, **options):
     return dict(zip(("CPU-s", "MB"), json.loads(ended.stdout), strict=True))
 
 
+def time_command(what, *command, **options):
+    show_runs(what, [command_cost(*command, **options) for _ in range(RUNS)])
+
+
+def share_of_a_core(pid, seconds):
+    """In per cent."""
+    used, began = cpu_seconds(pid), time.monotonic()
+    time.sleep(seconds)
+    return 100 * (cpu_seconds(pid) - used) / (time.monotonic() - began)
+
+
 def connect(agent):
     return contextlib.closing(http.client.HTTPConnection(urlsplit(agent.url).netloc, timeout=600))
+
+
+def fetch(agent, path):
+    with connect(agent) as connection:
+        connection.request("GET", path)
+        answer = connection.getresponse()
+        assert answer.status == 200, answer.read()
+        return b"".join(iter(lambda: answer.read(1 << 20), b""))
 
 
 def agent_cost(agent, job):

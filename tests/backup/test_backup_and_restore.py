@@ -1,6 +1,7 @@
 """`backup` and `restore`, between real agents."""
 
 import asyncio
+import itertools
 import json
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from support.forks import PROGRAM, Process
 from support.receivers import api
 
 from edge_agent.config.site import parse_site
+from edge_agent.store import merge
 from edge_agent.store.backup import read_stopped
 from edge_agent.store.merge import Merge
 from edge_agent.store.records import Store
@@ -236,6 +238,36 @@ def test_the_state_of_the_first_release_goes_through_a_backup(tmp_path, mosquitt
 def released_keys():
     keys = tomllib.loads((RELEASED / "state/site.toml").read_text())
     return {"site": keys["site"], "sensor": keys["sensor"]}
+
+
+async def test_a_restore_that_is_cut_short_at_any_step_is_finished_by_the_next(tmp_path, monkeypatch):
+    shutil.copy(RELEASED / "state/agent.db", tmp_path)
+    monkeypatch.setattr(merge, "RECORDS_PER_STEP", 1)
+    records, site = read_stopped(tmp_path)[0], parse_site(released_keys())
+
+    async def restored(turns):
+        """Also whether the first try ended within so many turns of the loop."""
+        await (store := Store(tmp_path / str(turns), lambda *_: None)).open()
+        first = asyncio.create_task(Merge(store, records, 1.0, lambda: site).run())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        is_cut = first.cancel()
+        latches = {zone: record["state"]["alarm"]["incident"] for zone, record in store.all("zones")}
+        assert {*filter(None, latches.values())} <= store.keys("incidents")
+        await Merge(store, records, 1.0, lambda: site).run()
+        await store.close()
+        latches = {zone: record["state"]["alarm"]["incident"] for zone, record in store.all("zones")}
+        incidents = {key: (record["serial"], bool(record["closed"])) for key, record in store.all("incidents")}
+        return (latches, incidents, store.records("actions")), is_cut
+
+    whole, _ = await restored(0)
+    assert any(whole[0].values()) and len(whole[1]) == len(records["incidents"])
+    for turns in itertools.count(1):
+        state, is_cut = await restored(turns)
+        assert state == whole
+        if not is_cut:
+            break
+    assert turns > len(records["zones"])
 
 
 def test_one_agent_of_a_pair_gets_no_old_latch_that_its_partner_would_take_for_news(tmp_path):
