@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from plant import (
     settle,
     show,
 )
+from stepped_clock import STEP_S, stepped_agent
 from support.brokers import Client, wait_until
 
 IDLE_S = 10
@@ -61,6 +63,38 @@ def case(folder, what, count, views, target=""):
             show("check", command_seconds("check", "-c", agent.site_path), "target 1.5")
 
 
+def in_service(folder):
+    """The peak once the console's traces are full, and after each of the things that add to it for a while."""
+    scalars, peaks = scalar_sensors(600), []
+    packets, steps = itertools.cycle(readings(scalars, 12_000)), 12 * 3600 // STEP_S
+    with (
+        mosquitto(folder) as broker,
+        stepped_agent(folder, broker, {"sensor": scalars}) as (agent, clock),
+    ):
+        publisher, pid = Publisher(broker.port), agent.process.pid
+        for _ in range(steps):
+            publisher.send(itertools.islice(packets, 100))
+            clock.step()
+        agent.wait_readings(sent := 100 * steps)
+        peaks.append(memory_mb(pid))
+        agent.reload()
+        peaks.append(memory_mb(pid))
+        for count in (100_000, 500_000):
+            agent.process.send_signal(signal.SIGSTOP)
+            publisher.send(itertools.islice(packets, count))
+            agent.process.send_signal(signal.SIGCONT)
+            agent.wait_readings(sent := sent + count)
+            peaks.append(memory_mb(pid))
+        for _ in range(1200 // STEP_S):
+            publisher.send(itertools.islice(packets, 100))
+            clock.step()
+        print("\nPeak memory of 600 sensors in service")
+        moments = ("after 12 simulated hours", "then a reload", "then a backlog of 100,000", "then one of 500,000")
+        for moment, peak in zip(moments, peaks, strict=True):
+            show(moment, f"{peak:.0f} MB")
+        show("resident 20 simulated minutes later", f"{memory_mb(pid, 'VmRSS'):.0f} MB")
+
+
 def measure(folder, options):
     print("\nStart to online (its CPU time) / idle CPU / peak memory")
     case(folder, "6 sensors", 6, [])
@@ -74,3 +108,4 @@ def measure(folder, options):
         cameras(1, "rgb") + cameras(1, "ir"),
         "target 2 s / 1% / 180 MB",
     )
+    in_service(folder)
