@@ -1,5 +1,6 @@
 """What the two agents' site files must agree on."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import orjson
@@ -19,7 +20,7 @@ def _as_written(value: object) -> str:
     return value.name if isinstance(value, Path) else str(value)
 
 
-def _digest(tables: list[object], key: str) -> str:
+def _digest(tables: Iterable[object], key: str) -> str:
     texts = sorted(orjson.dumps(each, _as_written, orjson.OPT_SORT_KEYS) for each in tables if each != {})
     return sign(key, b"site file/" + b"".join(texts))[:16]
 
@@ -32,7 +33,9 @@ def channel_ids(site: Site, key: str) -> dict[str, str]:
 
 def digests(site: Site, key: str) -> dict[str, str]:
     """One for each part. The order of tables counts for nothing, nor does a default, which a later release may add."""
-    parts = site.model_dump(include={*SHARED} - {"notify"}, exclude_defaults=True)
+    parts = site.model_dump(include={*SHARED} - {"notify", "sensor"}, exclude_defaults=True)
+    # One at a time, since a single call for thousands would keep the interpreter from the loop.
+    parts["sensor"] = (sensor.model_dump(exclude_defaults=True) for sensor in site.sensor)
     parts["notify"] = [*channel_ids(site, key).values()]
     shared = ((name, parts.get(name, [])) for name in SHARED)
-    return {name: _digest(part if isinstance(part, list) else [part], key) for name, part in shared}
+    return {name: _digest(part if isinstance(part, list | Iterator) else [part], key) for name, part in shared}
