@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import random
+import struct
 import subprocess
 import sys
 import tempfile
@@ -63,12 +64,13 @@ class CleanAir(dict):
         return round(random.gauss(4200, 8))
 
 
-async def serve(device):
+async def serve(device, requests):
     """On one loop, since 500 threads would take the cores from the agent."""
 
     async def answer(reader, writer):
         with contextlib.suppress(ConnectionError):
             while request := await reader.read(12):
+                requests.add(struct.unpack(">6xBxHH", request))
                 writer.write(device.answer(request))
 
     return await asyncio.start_server(answer, "127.0.0.1", 0)
@@ -90,7 +92,8 @@ def shares(pid):
 
 async def poll(folder, broker, name, count, units, distance):
     device = Device({unit: {"input_register": CleanAir()} for unit in range(1, units + 1)})
-    servers = [await serve(device) for _ in range(count)]
+    seen = set()
+    servers = [await serve(device, seen) for _ in range(count)]
     places = [
         {"device": f"127.0.0.1:{server.sockets[0].getsockname()[1]}", "unit_id": unit, "input_register": n * distance}
         for server in servers
@@ -112,7 +115,8 @@ async def poll(folder, broker, name, count, units, distance):
             assert scored >= (RUNS * SECONDS - 1) * REGISTERS and not agent.metric("edge_agent_sensor_faulty"), (
                 agent.log
             )
-        requests = sorted({(unit, address, length) for unit, _, address, length in device.requests})
+        requests = sorted(seen)
+        assert sum(length for *_, length in requests) * count == REGISTERS
         print(f"{name}: {count * len(requests)} requests a second")
         show_runs("the agent (target 5%)", runs)
         with rival(CLIENT, json.dumps({each.sockets[0].getsockname()[1]: requests for each in servers})) as client:

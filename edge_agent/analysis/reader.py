@@ -1,16 +1,19 @@
 """Turns what the user names, one CSV table or labelled recordings, into a FeatureTable."""
 
 import math
+import sys
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.analysis.table import FeatureTable, listed
 from edge_agent.errors import InputError
-from edge_agent.ingest.table_reader import TableReader, column_key, is_spreadsheet_error, open_table
+from edge_agent.ingest.cells import group
+from edge_agent.ingest.table_reader import Block, TableReader, column_key, is_spreadsheet_error, open_table
 
 if TYPE_CHECKING:
     from edge_agent.analysis.recordings import Recordings
@@ -40,16 +43,17 @@ def read_table(path: Path) -> FeatureTable:
     with open_table(path, ["label"], "a `label` column, and columns named <sensor>.<feature>") as source:
         numeric = _feature_columns(source)
         label_at, group_at = source.keys.index("label"), source.keys.index("group") if "group" in source.keys else None
-        values, labels, groups, unlabelled = array("d"), [], [], 0
-        for row in source:
-            if not row[label_at].strip():
-                unlabelled += 1
-                continue
-            labels.append(row[label_at])
+        source.require_once(source.keys)
+        values, labels, groups, unlabelled = array("d"), list[str](), list[str](), 0
+        for block in source.blocks(many_tables=False):
+            rows = np.flatnonzero([bool(label.strip()) for label in block.column(label_at).strings()])
+            unlabelled += len(block.lines) - len(rows)
+            labels += map(sys.intern, block.column(label_at).at(rows).strings())
             if group_at is not None:
-                groups.append(row[group_at])
-            values.extend(_numbers(source, row, numeric))
+                groups += map(sys.intern, block.column(group_at).at(rows).strings())
+            values.frombytes(_numbers(source, block, rows, numeric).tobytes())
             if len(values) > MAX_CELLS:
+                source.line = block.lines[rows[MAX_CELLS // len(numeric) - len(labels)]]
                 raise source.error(f"a table may hold at most {MAX_CELLS:,} values: keep a sample of its rows")
     if not labels:
         raise InputError(f"{path}: too few rows: there is none with a label")
@@ -83,13 +87,19 @@ def _feature_columns(source: TableReader) -> list[int]:
     return numeric
 
 
-def _numbers(source: TableReader, row: list[str], columns: list[int]) -> list[float]:
-    if source.plain_numbers:
-        try:
-            return [float(row[index]) for index in columns]
-        except ValueError:
-            pass
-    return [math.nan if _is_missing(row[at]) else source.number(row[at], source.header[at]) for at in columns]
+def _numbers(source: TableReader, block: Block, rows: NDArray[np.intp], columns: list[int]) -> NDArray[np.float64]:
+    """Row by row."""
+    cells = block.cells.take((rows[:, None] * block.width + columns).ravel())
+    numbers = cells.numbers() if source.plain_numbers else np.full(len(cells), math.nan)
+    rest = np.flatnonzero(np.isnan(numbers))
+    firsts, groups = group(len(rest), cells.at(rest).signature())
+    found = []
+    for place, cell in zip(rest[firsts].tolist(), cells.at(rest[firsts]).strings(), strict=True):
+        row, column = divmod(place, len(columns))
+        source.line = block.lines[rows[row]]
+        found.append(math.nan if _is_missing(cell) else source.number(cell, source.header[columns[column]]))
+    numbers[rest] = np.array(found)[groups]
+    return numbers
 
 
 def _is_missing(cell: str) -> bool:
@@ -99,4 +109,5 @@ def _is_missing(cell: str) -> bool:
 def _spelled_alike(names: Sequence[str]) -> list[str]:
     """Names that differ only in letter case or padding take their first spelling."""
     first: dict[str, str] = {}
-    return [first.setdefault(column_key(name), name.strip()) for name in names]
+    spellings = {name: first.setdefault(column_key(name), name.strip()) for name in dict.fromkeys(names)}
+    return [*map(spellings.__getitem__, names)]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.config.units import known_unit
+from edge_agent.ingest.cells import Cells, group
 from edge_agent.ingest.columns import CellReader, cell_reader
 from edge_agent.ingest.quality import Qualities
 from edge_agent.ingest.series import Match, SensorNames, split_unit, unit_among_labels
@@ -73,8 +74,8 @@ class SeriesLog:
     def see(self, sources: NDArray[np.int32], rows: NDArray[np.intp], block: Block) -> None:
         """A series counts from its first value, since InfluxDB gives each table an empty column for others' fields."""
         if self._unseen:
-            seen, firsts = np.unique(sources, return_index=True)
-            for at, source in sorted(zip(firsts.tolist(), seen.tolist(), strict=True)):
+            firsts, _ = group(len(sources), [sources])
+            for at, source in zip(firsts.tolist(), sources[firsts].tolist(), strict=True):
                 if source in self._unseen:
                     self._table.line = block.lines[rows[at]]
                     self._take(*self._unseen.pop(source))
@@ -140,28 +141,25 @@ class Layout:
         self._defaults: list[str] = []
         self.units_row: list[str] | None = None
 
-    def time_cells(self, block: Block) -> list[str]:
+    def time_cells(self, block: Block) -> Cells:
         times = block.column(self.time)
         if self.date is None:
             return times
-        return [f"{date.strip()} {time.strip()}" for date, time in zip(block.column(self.date), times, strict=True)]
+        pairs = zip(block.column(self.date).strings(), times.strings(), strict=True)
+        return Cells.of([f"{date.strip()} {time.strip()}" for date, time in pairs])
 
     def sources_of(self, block: Block) -> NDArray[np.int32]:
         """The source of each cell, or 0 for a cell that is no reading, in an array of the block's shape."""
         if self._defaults != (defaults := self._table.annotations.get("#default", [])):  # what an empty tag stands for
             self._defaults, self._sources = defaults, {}
         known, columns = self._sources, [block.column(index) for index in self._identifying]
-        columns = columns or [[""] * len(block.lines)]
-        tags = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-        try:
-            joined = b"".join(map(known.__getitem__, tags))
-        except KeyError:
-            for at, own in enumerate(tags):
-                if own not in known:
-                    self._table.line = block.lines[at]
-                    known[own] = self._find_sources(block.row(at)).tobytes()
-            joined = b"".join(map(known.__getitem__, tags))
-        sources = np.frombuffer(joined, np.int32).reshape(len(tags), -1)
+        firsts, groups = group(len(block.lines), [key for column in columns for key in column.signature()])
+        tags = list(zip(*(column.at(firsts).strings() for column in columns), strict=True)) or [()]
+        for at, own in zip(firsts.tolist(), tags, strict=True):
+            if own not in known:
+                self._table.line = block.lines[at]
+                known[own] = self._find_sources(block.cells.at(at).strings()).tobytes()
+        sources = np.frombuffer(b"".join(map(known.__getitem__, tags)), np.int32).reshape(len(tags), -1).take(groups, 0)
         return np.pad(sources, ((0, 0), (0, block.width - len(self.keys)))) if block.width > len(self.keys) else sources
 
     def _find_sources(self, row: list[str]) -> NDArray[np.int32]:

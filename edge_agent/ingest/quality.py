@@ -2,6 +2,9 @@
 
 import re
 
+import numpy as np
+
+from edge_agent.ingest.cells import group
 from edge_agent.ingest.series import split_unit
 from edge_agent.ingest.table_reader import Block, TableReader, column_key
 
@@ -31,16 +34,17 @@ class Qualities:
         self.understood = self._numbered | worded
         """The others are reported as left out."""
 
-    def strike_out_bad(self, block: Block) -> None:
-        """Put a word for an invalid reading in the place of each bad value."""
+    def strike_out_bad(self, block: Block) -> Block:
+        """With a word for an invalid reading in the place of each bad value."""
         for index, owner in self.judged.items():
             cells = block.column(index)
-            if bad := {cell for cell in set(cells) if self._is_bad(column_key(cell), index)}:
-                for row, cell in enumerate(cells):
-                    if cell in bad:
-                        block.cells[row * block.width + owner] = "bad"
+            firsts, groups = group(len(cells), cells.signature())
+            is_bad = np.array([self._is_bad(column_key(cell), index) for cell in cells.at(firsts).strings()])
+            if is_bad.any():
+                block = block._replace(cells=block.cells.replaced((is_bad[groups], owner), "bad"))
                 note = f"values that {self._table.header[index]!r} marks as bad are invalid readings"
                 self._table.notes += [note] * (note not in self._table.notes)
+        return block
 
     def _is_bad(self, cell: str, index: int) -> bool:
         if index in self._numbered and cell.isdecimal():

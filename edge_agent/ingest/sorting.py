@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edge_agent.errors import RunError
 
 MEMORY_ROWS = 100_000  # more readings than this are sorted through a temporary file
-BLOCK_ROWS = 4096  # what is held of each sorted run while the runs are merged
+BLOCK_ROWS = 8192  # what is held of each sorted run while the runs are merged
 
 
 class Columns(NamedTuple):

@@ -4,7 +4,6 @@ import _csv
 import csv
 import gzip
 import io
-import math
 import re
 import tempfile
 import unicodedata
@@ -12,23 +11,22 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, repeat
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
-import orjson
-from numpy.typing import NDArray
 
 from edge_agent.config.units import known_unit
 from edge_agent.errors import InputError
+from edge_agent.ingest.cells import Cells
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 100
 SAMPLE_LINES = 2000  # that decide the decimal mark and the order of day and month
 MAX_SAMPLE_CHARS = 8 << 20
 MAX_LINE_CHARS = 4 << 20
-BLOCK_CHARS = 128 << 10
+BLOCK_CHARS = 512 << 10
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB's rows above each header
 
@@ -75,47 +73,33 @@ def _number_in(cell: str) -> str:
     return cell.strip() if cell[-1].isdigit() and " " not in cell else split_number(cell.strip())[0]
 
 
-def as_numbers(cells: list[str]) -> NDArray[np.float64]:
-    """Many cells at once, with a point as the decimal mark. nan stands for a cell that needs a closer look."""
-    text, numbers = ",".join(cells), []
-    if not text.encode().translate(None, b"0123456789.,-+eE"):
-        with suppress(orjson.JSONDecodeError):
-            if len(parsed := orjson.loads(f"[{text}]")) == len(cells):  # five times as fast as float
-                numbers = parsed
-    unread = iter([cell.replace("_", "?") for cell in cells] if "_" in text else cells)  # float reads 1_0 as 10
-    failures = 0
-    while len(numbers) < len(cells) and failures < 20 + len(numbers) // 2:
-        try:
-            numbers.extend(map(float, unread))
-        except ValueError:  # which is slow, so a column of words is given up
-            numbers.append(math.nan)
-            failures += 1
-    return np.fromiter(chain(numbers, repeat(math.nan)), np.float64, len(cells))
-
-
-def _lines_of(text: str) -> Iterator[str]:
+def _lines_of(text: str) -> io.StringIO:
     return io.StringIO(text, newline="")
 
 
 class Block(NamedTuple):
-    """Rows under one header: all their cells in one list, and the line of the file on which each row ends."""
+    """Rows under one header, and the line of the file on which each ends."""
 
-    cells: list[str]
-    width: int
+    cells: Cells
     lines: Sequence[int]
 
-    def column(self, index: int) -> list[str]:
-        return self.cells[index :: self.width]
+    @classmethod
+    def of(cls, cells: list[str], width: int, lines: Sequence[int]) -> "Block":
+        return cls(Cells.of(cells).in_rows(width), lines)
 
-    def row(self, index: int) -> list[str]:
-        return self.cells[index * self.width : (index + 1) * self.width]
+    @property
+    def width(self) -> int:
+        return int(self.cells.starts.shape[1])
+
+    def column(self, index: int) -> Cells:
+        return self.cells.at(np.s_[:, index])
 
     def part(self, start: int, end: int) -> "Block":
-        return Block(self.cells[start * self.width : end * self.width], self.width, self.lines[start:end])
+        return Block(self.cells.at(np.s_[start:end]), self.lines[start:end])
 
 
 class TableReader:
-    """Iterating gives each row that is not empty, with as many cells as the header. Cells keep their padding."""
+    """`blocks` gives the rows that are not empty, each with as many cells as the header. Cells keep their padding."""
 
     def __init__(
         self, path: Path, file: TextIO, is_header: Callable[[list[str]], bool], expected: str, sheet: str = ""
@@ -123,11 +107,12 @@ class TableReader:
         self.path, self.name, self._is_header = path, f"{path}, sheet {sheet!r}" if sheet else str(path), is_header
         self.notes: list[str] = []
         """What the user should know of how the file was read."""
-        texts, size = _texts(path, file), 0
+        texts, size, rest = _texts(path, file), 0, ""
         head: list[str] = []
         while len(head) < SAMPLE_LINES and size < MAX_SAMPLE_CHARS and (text := next(texts, "")):
-            head += _lines_of(text)
-            size += len(text)
+            lines = _lines_of(text)
+            head += islice(lines, SAMPLE_LINES - len(head))
+            size, rest = size + len(text), lines.read()
         above, self._delimiter = self._find_header(head, is_header, expected)
         self.annotations = {row[0]: row for row in self._split(head[:above]) if row and row[0] in ANNOTATIONS}
         rows = self._split(head[above:])
@@ -136,7 +121,7 @@ class TableReader:
         """The line of the file that `error` names: the one on which the latest row ended."""
         self.keys: list[str] = []
         self.set_header(header)
-        self._texts, self._after_gap = chain(["".join(head[self.line :])], texts), False
+        self._texts, self._after_gap = chain(["".join(head[self.line :]) + rest], texts), False
         self.sample = list(self._split(head[self.line : SAMPLE_LINES]))
         """The first rows, as they stand."""
         shown = {
@@ -169,12 +154,6 @@ class TableReader:
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.name}, line {self.line}: {cause}")
 
-    def __iter__(self) -> Iterator[list[str]]:
-        self.require_once(self.keys)
-        for block in self.blocks(many_tables=False):
-            for at, self.line in enumerate(block.lines):
-                yield block.row(at)
-
     def blocks(self, many_tables: bool = True) -> Iterator[Block]:
         """With `many_tables`, a header further down replaces `header` and `keys`, if it stands out from the rows."""
         for text in self._texts:
@@ -182,7 +161,7 @@ class TableReader:
                 self._lines_read += len(plain.lines)
                 yield plain
             else:
-                yield from (block for block in self._other_blocks(text, many_tables) if block.cells)
+                yield from (block for block in self._other_blocks(text, many_tables) if block.lines)
 
     def _plain_block(self, text: str) -> Block | None:
         """Where every line is a full row without quotes, splitting is several times faster than the csv module."""
@@ -190,15 +169,10 @@ class TableReader:
         if self._after_gap or '"' in text or "#" in text or (" " in text and f"{mark} " in text):
             return None
         text = text.replace("\r\n", "\n") if "\r" in text else text
-        cells, count = text.replace("\n", f"{mark}\n{mark}").split(mark), text.count("\n")
-        if "\r" in text or cells.pop() or len(cells) != count * (width + 1):
+        cells = None if "\r" in text else Cells.split(text, mark, width)
+        if cells is None or (not cells.lengths[:, 0].all() and f"\n{mark * (width - 1)}\n" in f"\n{text}"):
             return None
-        if cells[width :: width + 1].count("\n") != count:
-            return None
-        del cells[width :: width + 1]
-        if not all(cells[::width]) and f"\n{mark * (width - 1)}\n" in f"\n{text}":
-            return None
-        return Block(cells, width, range(self._lines_read + 1, self._lines_read + 1 + count)) if count else None
+        return Block(cells, range(self._lines_read + 1, self._lines_read + 1 + len(cells)))
 
     def _other_blocks(self, text: str, many_tables: bool) -> Iterator[Block]:
         rows, above, width = self._split(_lines_of(text)), self._lines_read, len(self.keys)
@@ -214,7 +188,7 @@ class TableReader:
                     is_annotation, is_too_long = row[0] in ANNOTATIONS, any(map(str.strip, row[width:]))
                     is_header = many_tables and (is_annotation or (stands_out and self._is_later_header(row)))
                     if is_header or is_too_long:
-                        yield Block(cells, width, lines)
+                        yield Block.of(cells, width, lines)
                         self.line = above + rows.line_num
                         if not is_header:
                             raise self.error(f"{len(row)} cells under a header of {width}: quote any cell with a comma")
@@ -228,7 +202,7 @@ class TableReader:
             self.line = above + rows.line_num
             raise self.error(f"{error}: look for a quote that is not closed") from None
         self._lines_read += rows.line_num
-        yield Block(cells, width, lines)
+        yield Block.of(cells, width, lines)
 
     def _take_heading(self, row: list[str]) -> None:
         self._after_gap = row[0] in ANNOTATIONS
@@ -296,7 +270,7 @@ def _texts(path: Path, file: TextIO) -> Iterator[str]:
     """The file in pieces that end with a row, and so not between quotes."""
     try:
         while text := file.read(BLOCK_CHARS):
-            parts, quotes, more = [text], text.count('"'), 0
+            parts, quotes, more = [text], text.count('"') if '"' in text else 0, 0
             while (not more or quotes % 2) and more < MAX_LINE_CHARS and (line := file.readline(MAX_LINE_CHARS)):
                 if len(line) == MAX_LINE_CHARS:
                     raise InputError(f"{path}: a line may be at most {MAX_LINE_CHARS:,} characters long")

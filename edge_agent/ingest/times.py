@@ -1,22 +1,25 @@
 """The time column of a recording, in whole microseconds so that differences are exact."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.ingest.cells import Cells
 from edge_agent.ingest.local_time import MICROS as MICROS
 from edge_agent.ingest.local_time import LocalClock, offsets_called
-from edge_agent.ingest.table_reader import TableReader, as_numbers
+from edge_agent.ingest.table_reader import TableReader
 
 DAY = 86_400 * MICROS
 EPOCH_FROM_S = 3e8  # 1979: a smaller number is seconds since some start
 LATEST = 250_000_000_000 * MICROS  # within the years that a date can have
+LONGEST = 64  # characters
 SERIAL_OF_1970 = 25_569  # spreadsheets keep a date as days since 1900
 UNITS = {"s": MICROS, "sec": MICROS, "seconds": MICROS, "ms": 1000, "min": 60 * MICROS, "h": 3600 * MICROS}
 
@@ -62,26 +65,30 @@ def _split(text: str) -> tuple[str, int | None, str]:
     return text[: match.start()], clock, "UTC" if utc or zone_hours else (zone_name or "").upper()
 
 
-def _runs(cells: list[str]) -> tuple[NDArray[np.int64] | None, NDArray[np.bool_]]:
+def _runs(cells: Cells) -> tuple[NDArray[np.int64] | None, NDArray[np.bool_]]:
     """Each time's microseconds since its full hour, and whether it differs in anything else from the one before it.
 
     Where the times differ in length, or few share an hour, the first is None and only equal times make a run.
     """
-    is_new, text, width = np.ones(len(cells), bool), "\n".join(cells) + "\n", len(cells[0]) + 1
-    clock = _MINUTES_AND_SECONDS.search(cells[0])
-    if clock and text.isascii() and len(text) == width * len(cells):
-        letters = np.frombuffer(text.encode(), np.uint8).reshape(len(cells), width).copy()
+    first, width = cells.string(0), int(cells.lengths[0])
+    clock = _MINUTES_AND_SECONDS.search(first)
+    if clock and first.isascii() and width <= LONGEST and (cells.lengths == width).all():
+        letters = (words := cells.words(width)).view(np.uint8)
         worth = {clock.start(1) + place: seconds * MICROS for place, seconds in ((0, 600), (1, 60), (3, 10), (4, 1))}
         worth |= {place: 10 ** (5 - place + clock.start(2)) for place in range(*clock.span(2))}
-        digits = letters[:, list(worth)] - np.uint8(ord("0"))
-        if (letters[:, -1] == ord("\n")).all() and digits.max() <= 9 and digits[:, [0, 2]].max() <= 5:
-            letters[:, list(worth)] = 1
-            rest = letters.view(f"S{width}").ravel()
-            is_new[1:] = rest[1:] != rest[:-1]
-            if is_new.sum() * 4 < len(cells):
-                return digits @ np.array(list(worth.values())), is_new
-    is_new[1:] = list(map(str.__ne__, cells[1:], cells))
-    return None, is_new
+        digits = letters.T[list(worth)] - np.uint8(ord("0"))
+        if digits.max() <= 9 and digits[[0, 2]].max() <= 5:
+            letters.T[list(worth)] = 0
+            if (is_new := _changes(words.T, len(cells))).sum() * 4 < len(cells):
+                return np.einsum("i,ij", np.array(list(worth.values())), digits), is_new
+    return None, _changes(cells.signature(), len(cells))
+
+
+def _changes(keys: Iterable[NDArray[Any]], count: int) -> NDArray[np.bool_]:
+    is_new = np.equal(np.arange(count), 0)
+    for key in keys:
+        is_new[1:] |= key[1:] != key[:-1]
+    return is_new
 
 
 class TimeReader:
@@ -110,23 +117,24 @@ class TimeReader:
     def is_dated(self) -> bool:
         return self._form in ("a date", "an epoch time")
 
-    def read(self, cells: list[str], lines: Sequence[int]) -> NDArray[np.int64]:
+    def read(self, cells: Cells, lines: Sequence[int]) -> NDArray[np.int64]:
         """Of each run of times within one hour, only the first and the last are read in full. Raises InputError."""
 
-        def read_one(at: int) -> int:
+        def read_one(at: int, cell: str = "") -> int:
             self._table.line = lines[at]
-            return self._read_one(cells[at])
+            return self._read_one(cell or cells.string(at))
 
         if self._form is None:
             read_one(0)
         if self._factor:
-            exact = np.rint(as_numbers(cells).clip(-1e30, 1e30) * self._factor)
+            exact = np.rint(cells.numbers().clip(-1e30, 1e30) * self._factor)
             if self._lowest <= exact.min() and exact.max() < self._highest:
                 return np.asarray(exact, np.int64)
         into_hour, is_new = _runs(cells)
         starts = np.flatnonzero(is_new).tolist()
         if into_hour is None:
-            return np.repeat(np.array([read_one(at) for at in starts], np.int64), np.diff(starts, append=len(cells)))
+            firsts = [read_one(at, cell) for at, cell in zip(starts, cells.at(is_new).strings(), strict=True)]
+            return np.repeat(np.array(firsts, np.int64), np.diff(starts, append=len(cells)))
         micros = np.empty(len(cells), np.int64)
         for start, end in pairwise([*starts, len(cells)]):
             first = read_one(start)
@@ -139,7 +147,7 @@ class TimeReader:
 
     def _read_one(self, cell: str) -> int:
         text = cell.strip()
-        if not text or len(text) > 64:
+        if not text or len(text) > LONGEST:
             raise self._table.error("the time is missing" if not text else "the time is too long to be one")
         number = None if ":" in text else self._table.number_or_none(text)
         form, micros = self._from_text(text) if number is None else self._from_number(number, text)
@@ -209,7 +217,7 @@ class TimeReader:
         if not found:
             raise self._table.error(f"{text!r} is not a time: write seconds, or ISO 8601 like 2027-01-31T09:00:00Z")
         if self._date_forms is None:
-            fitting = (midnights(_split(cell.strip()[:64])[0]).keys() for cell in self._sample)
+            fitting = (midnights(_split(cell.strip()[:LONGEST])[0]).keys() for cell in self._sample)
             self._date_forms = set(found).intersection(*(forms for forms in fitting if forms))
         starts = {start for form, start in found.items() if form in self._date_forms}
         if len(starts) != 1:

@@ -200,17 +200,18 @@ def test_frames_lie_beside_the_recording_and_no_cell_is_a_formula(tmp_path):
         writer.write([(1, "=raw", Invalid("=1+1"))])
     assert rows(Recording(writer.path, SITE))[0][2].read_bytes() == b"\xff\xd8 picture"
     with open_table(writer.path, ["time"]) as table:
-        assert not any(cell.startswith("=") for row in table for cell in row)
+        assert not any(cell.startswith("=") for block in table.blocks() for cell in block.cells.strings())
 
 
 def test_a_table_is_found_by_the_columns_that_it_must_have(tmp_path):
     (tmp_path / "t.csv").write_text("Gas trial; March\n LABEL ;s1.mean\nfire;1,5\nquiet;x\n")
     with open_table(tmp_path / "t.csv", ["label"]) as table:
         assert table.keys == ["label", "s1.mean"]
-        cells = iter(table)
-        assert table.number(next(cells)[1]) == 1.5
+        (block,) = table.blocks()
+        assert table.number(block.column(1).string(0)) == 1.5
+        table.line = block.lines[1]
         with pytest.raises(InputError, match=r"line 4: 'x' in column s1\.mean is not a number"):
-            table.number(next(cells)[1], "s1.mean")
+            table.number(block.column(1).string(1), "s1.mean")
 
 
 def test_labelled_recordings_are_found_at_any_depth_and_unscored_ones_left_out(tmp_path):

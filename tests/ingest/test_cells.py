@@ -1,0 +1,54 @@
+"""Cells that are read as arrays give what their strings would."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edge_agent.ingest import cells
+from edge_agent.ingest.cells import Cells, group
+
+NUMBERS = st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.integers(-(10**25), 10**25).map(str)
+ODD = st.text("0123456789+-.eE ,_n\n\0°", max_size=6) | st.sampled_from(["1" * 40, "a" * 300, "a" * 300 + "b", "[1]"])
+seeded = settings(derandomize=True, max_examples=200, deadline=None)
+
+
+@seeded
+@given(st.lists(NUMBERS | ODD))
+def test_a_cell_is_the_number_that_float_reads_or_is_left_for_a_closer_look(strings):
+    for string, number in zip(strings, Cells.of(strings).numbers(), strict=True):
+        assert math.isnan(number) or ("_" not in string and number == float(string))
+
+
+@seeded
+@given(st.lists(NUMBERS), st.sampled_from(["unavailable", "", "-", "+1", "1-2"]))
+def test_an_odd_cell_costs_the_numbers_beside_it_nothing(strings, odd):
+    assert Cells.of([odd, *strings]).numbers()[1:].tolist() == [*map(float, strings)]
+
+
+@seeded
+@given(st.lists(ODD), st.sampled_from([1, 18]))
+def test_only_equal_cells_share_a_group_however_often_they_collide(strings, slot_bits):
+    column = Cells.of(strings := strings * 2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cells, "_SLOT_BITS", slot_bits)
+        firsts, groups = group(len(column), column.signature())
+    assert column.at(firsts[groups]).strings() == strings
+    assert firsts.tolist() == sorted({*firsts.tolist(), *map(strings.index, strings)})
+
+
+def test_equal_cells_are_gathered_beside_one_that_is_very_long():
+    column = Cells.of(["hall", "hall ", "x" * 100_000, *["hall", "hall "] * 500])
+    assert group(len(column), column.signature())[0].tolist() == [0, 1, 2]
+
+
+@seeded
+@given(st.text(",\né1", max_size=12), st.integers(1, 3))
+def test_lines_are_split_only_if_each_is_a_whole_row(text, width):
+    rows = [line.split(",") for line in text.splitlines()]
+    found = Cells.split(text, ",", width)
+    if text.endswith("\n") and all(len(row) == width for row in rows):
+        assert [found.at(number).strings() for number in range(len(found))] == rows
+    else:
+        assert found is None
