@@ -16,9 +16,10 @@ from edge_agent.engine.alarms.schedule import Calendar
 from edge_agent.engine.alarms.shelves import END_OF, ENDED_BY, Shelf, Shelves
 from edge_agent.engine.alarms.status import FIRE, OwnAlarm, SensorStatus, ZoneStatus
 from edge_agent.engine.alarms.zone import EventBuffer, FusionResult, ZoneAlarm
+from edge_agent.engine.batcher import Batcher
 from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.intake import Intake
-from edge_agent.engine.parts import Batch, SensorSlot, ZoneSlot, pooled_kinds
+from edge_agent.engine.parts import SensorSlot, ZoneSlot, pooled_kinds
 from edge_agent.engine.saved import FORMAT, LONG_AGO, SavedZone
 from edge_agent.engine.scoring import Scorer
 from edge_agent.errors import InputError, RefusedError
@@ -38,7 +39,7 @@ class Engine:
     def __init__(self, site: Site, models: Models, now: float = 0.0, run_id: str = "r") -> None:
         self.site = site
         self.observer: Callable[[stages.Trace], None] | None = None
-        self.counts: Counter[tuple[str, str]] = Counter()  # by (kind, "scored" | "skipped" | "invalid")
+        self._counts: Counter[tuple[str, str]] = Counter()
         numbers = itertools.count(1)
         self.new_id: Callable[[], str] = lambda: f"{run_id}-{next(numbers)}"
         self._buffer, self._shelves = EventBuffer(self.new_id), Shelves()
@@ -46,9 +47,9 @@ class Engine:
         self._unmoved: dict[str, ZoneSlot] = {}  # the last engine's zones whose state is yet to move here
         self._old_slots: dict[str, SensorSlot] = {}  # its sensors, for as long as there are such zones
         self._build({}, now)
-        self._intake = Intake(self._slots, self.counts, now)
+        self._intake = Intake(self._slots, self._counts, now)
         self._intake.watch(self._slots.values())
-        self.swap_models(models)
+        self._use(models)
 
     def successor(self, site: Site) -> Self:
         """An engine for an edited site, which shares the zones that are unchanged. It must `take_over` before it runs.
@@ -67,6 +68,7 @@ class Engine:
         The state of a rebuilt zone moves when it is first needed, or by `carry_over`, so that a change to every zone
         holds up no alarm. Only zones that have shelves, or that exchange sensors, move at once.
         """
+        old._batcher.catch_up()
         if not all(zone.slots for zone in self._zones.values()):  # `replace_zones` has dismantled a shared one
             self._build(old._zones, old._intake.now)
         replaced = {name: zone for name, zone in old._zones.items() if self._zones.get(name) is not zone}
@@ -77,14 +79,14 @@ class Engine:
                     at_once |= {name, slot.alarm.name}
         saved = snapshot.parse(old.snapshot([name for name in replaced if name in at_once]))
         self._shelves = old._shelves.without(saved)
-        self._intake = Intake(self._slots, self.counts, old._intake.now, old._intake.deadlines)
+        self._intake = Intake(self._slots, self._counts, old._intake.now, old._intake.deadlines)
         self._calendar.timezone, self._switched_at = self.site.tzinfo, old._intake.now
         self._unmoved = {name: zone for name, zone in replaced.items() if name not in at_once}
         self._old_slots = old._slots if self._unmoved else {}
         if self._kinds != old._kinds:
             for zone in self._zones.values():
                 zone.make_room(self._kinds)
-        self.swap_models(models)
+        self._use(models)
         self._move(saved, [replaced[name] for name in saved], [n for n in self.new_zones if n not in self._unmoved])
         return self._drain()
 
@@ -99,6 +101,12 @@ class Engine:
         return self._intake.now
 
     @property
+    def counts(self) -> Counter[tuple[str, str]]:
+        """Of readings, by (kind, "scored" | "skipped" | "invalid")."""
+        self._batcher.score_waiting()
+        return self._counts
+
+    @property
     def unsaved(self) -> set[str]:
         """Zones in which a detector has changed, perhaps with no event, as under a shelf. Take out those you save."""
         return self._buffer.unsaved
@@ -111,6 +119,8 @@ class Engine:
         if self._unmoved:
             self._fetch([slot.alarm.name for _, name, _ in readings if (slot := self._slots.get(name))])
         self._advance(readings, now)
+        if not readings:
+            self._batcher.score_waiting()  # so that a model that fails does so here, and before it is needed
         return self._drain()
 
     def act(self, action: Action, by: str, now: float) -> list[Event]:
@@ -207,17 +217,18 @@ class Engine:
 
     def swap_models(self, models: Models) -> None:
         """Between two steps. All that was learned of the sensors stays."""
-        self._scorer = Scorer(self.site, self._slots.values(), models, self.counts)
-        self.models = models
+        self._batcher.catch_up()
+        self._use(models)
 
     def is_calm(self, sensor: str) -> bool:
         """True if the camera's zone is not on fire and no sensor of another kind there is rising."""
-        slot = self._slot(sensor)
+        slot = self._find_slot(sensor)
         is_burning = slot.alarm.state == "fire"
         return not is_burning and not slot.zone.activity.has_other_than(slot.sensor.kind)
 
     def latest_events(self) -> list[ZoneEvent | SensorEvent]:
         """Each zone's and each sensor's latest event, or one for its starting state."""
+        self._batcher.catch_up()
         latest = self._buffer.latest
         for name, zone in self._zones.items():
             if ("zone", name) not in latest:
@@ -308,11 +319,12 @@ class Engine:
         """Like `restore`, between two steps, for the zones in the snapshot. The others run on untouched."""
         zones, now = snapshot.parse(state), self._intake.now
         self.carry_over(len(self._unmoved))
+        self._batcher.catch_up()
         old = [zone for name, zone in self._zones.items() if name in zones]
         self._build({name: zone for name, zone in self._zones.items() if name not in zones}, now)
         self._shelves = self._shelves.without(zones)
-        self._intake = Intake(self._slots, self.counts, now, self._intake.deadlines)
-        self.swap_models(self.models)
+        self._intake = Intake(self._slots, self._counts, now, self._intake.deadlines)
+        self._use(self.models)
         self._move({}, old, [])
         gaps = {name: downtime.get(name, 0.0) for name in zones}
         self._load(zones, {name: now - gap for name, gap in gaps.items()}, gaps, self.new_zones)
@@ -331,6 +343,10 @@ class Engine:
             self._zones[name] = zone
         self._slots = {slot.sensor.id: slot for zone in self._zones.values() for slot in zone.slots}
         self._started = self._switched_at = now
+
+    def _use(self, models: Models) -> None:
+        scorer = Scorer(self.site, self._slots.values(), models, self._counts)
+        self.models, self._batcher = models, Batcher(self._zones, self._kinds, self.site.fusion, scorer, self._buffer)
 
     def _fetch(self, names: Iterable[str]) -> None:
         if old := {name: self._unmoved.pop(name) for name in names if name in self._unmoved}:
@@ -351,6 +367,7 @@ class Engine:
     ) -> None:
         """Each of `zones` was saved at `then`, and not heard for `gaps`. The zones in `new` start to run."""
         now = self._intake.now
+        self._batcher.score_waiting()
         try:
             for name, saved in zones.items():
                 if name in self._zones:
@@ -387,29 +404,20 @@ class Engine:
         self._take(readings[taken:] if taken else readings, now)
 
     def _take(self, readings: Sequence[Reading], now: float) -> None:
-        self._process(self._intake.take(readings, now))
+        self._intake.take(readings, now, self._batcher.batch)
+        self._batcher.run(self.observer)
         stages.run_timers(self._zones, self._buffer, self._intake.now)
-
-    def _process(self, batch: Batch, together: bool = False) -> None:
-        if not (rows := batch.rows):
-            return
-        features, scores = self._scorer.score(batch)
-        smoothed, masses = stages.pool(rows, scores, len(self._kinds))
-        fused = stages.fuse(masses, self.site.fusion)
-        advice = self._scorer.advise(rows, features) if self._scorer.zone_models else {}
-        stages.decide(rows, smoothed, fused, advice, self._zones, self._buffer, together)
-        if self.observer:
-            self.observer(stages.trace(rows, features, smoothed, masses, fused, advice, self._kinds, together))
 
     def _reconsider(self, zones: Iterable[ZoneSlot], now: float) -> None:
         """Decide afresh, after a change that came with no reading."""
-        batch, zones = Batch(), list(zones)
+        self._batcher.score_waiting()
+        zones = list(zones)
         for zone in zones:
             zone.alarm.walk_test = self._shelves.walk_test(zone.alarm.name)
             for slot in zone.slots:
                 slot.monitor.inhibited = self._shelves.suppression(slot.sensor)
-                self._intake.refresh(slot, batch)
-        self._process(batch, together=True)
+                self._intake.refresh(slot, self._batcher.batch)
+        self._batcher.run(self.observer, together=zones)
         for zone in zones:
             zone.alarm.decide(now)
 
@@ -443,9 +451,15 @@ class Engine:
             raise InputError(f"no zone {name!r}{did_you_mean(name, list(self._zones))}")
         if self._unmoved:
             self._fetch([name])
+        self._batcher.catch_up()
         return self._zones[name]
 
     def _slot(self, name: str) -> SensorSlot:
+        slot = self._find_slot(name)
+        self._batcher.score_waiting()
+        return slot
+
+    def _find_slot(self, name: str) -> SensorSlot:
         if name not in self._slots:
             raise InputError(f"no sensor {name!r}{did_you_mean(name, list(self._slots))}")
         if self._unmoved:

@@ -27,8 +27,7 @@ class Intake:
         for slot in slots:
             self._arm(slot, self.now)
 
-    def take(self, readings: Iterable[Reading], until: float) -> Batch:
-        batch = Batch()
+    def take(self, readings: Iterable[Reading], until: float, batch: Batch) -> None:
         find, deadlines, now = self.slots.get, self.deadlines, self.now
         add_row, add_running, add_model = batch.rows.append, batch.running.extend, batch.models.append
         for time, name, value in readings:
@@ -56,7 +55,6 @@ class Intake:
             self._arm(slot, now)
         self.now = max(now, until)
         self._wake(self.now, batch)
-        return batch
 
     def refresh(self, slot: SensorSlot, batch: Batch) -> None:
         """Pass on a sensor's condition after it was changed from outside."""

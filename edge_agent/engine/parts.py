@@ -69,11 +69,11 @@ class ZoneSlot:
 class SensorSlot:
     """One sensor at each stage. The stages run a batch at a time, so each keeps its own view of it."""
 
-    __slots__ = ("alarm", "masses", "model", "monitor", "read", "sensor", "source", "state", "zone")
+    __slots__ = ("alarm", "model", "monitor", "read", "sensor", "source", "state", "zone")
 
     def __init__(self, state: SensorState, zone: ZoneSlot, source: Source, fusion: Fusion, now: float) -> None:
         self.state, self.source, self.sensor = state, source, state.config
-        self.zone, self.alarm, self.masses = zone, zone.alarm, zone.masses
+        self.zone, self.alarm = zone, zone.alarm
         self.model = 0  # its place among the scorer's models
         self.monitor: Monitor
         self.read: Callable[..., Running | None]
@@ -82,6 +82,10 @@ class SensorSlot:
         else:
             scalar = (BinaryMonitor if self.sensor.binary else AnalogMonitor)(self.sensor, fusion, zone.activity, now)
             self.monitor, self.read = scalar, scalar.read
+
+    def is_news(self, condition: Condition) -> bool:
+        """False if a row with this condition cannot change the zone's state, whatever its score."""
+        return not self.alarm.quiet or condition is not self.state.condition or condition.disturbance is not None
 
     def _refuse_number(self, now: float, value: float, cached: bool = False) -> None:
         self.monitor.reject(now, "a number is not a frame")

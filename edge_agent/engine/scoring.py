@@ -1,6 +1,6 @@
 """The inference stage: one ONNX call per model for a whole batch."""
 
-from array import array
+import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -55,16 +55,14 @@ class Scorer:
 
     def score(self, batch: Batch) -> tuple[NDArray[np.float32], list[float]]:
         """The features and the probability of fire of each PENDING row."""
-        features = features_of(np.frombuffer(array("d", batch.running)).reshape(-1, RUNNING_VALUES))
-        places = batch.models
-        by_model = features.take(np.array(places, np.intp).argsort(kind="stable"), axis=0)
-        next_score, first = {}, 0
-        for place in sorted(counts := Counter(places)):
-            (model, counter), count = self.models[place], counts[place]
-            next_score[place] = iter(model.p_fire(by_model[first : first + count]).tolist()).__next__
-            self.counts[counter] += count
-            first += count
-        return features, [next_score[place]() for place in places]
+        running = struct.pack(f"{len(batch.running)}d", *batch.running)  # three times as quick as np.array
+        features = features_of(np.frombuffer(running).reshape(-1, RUNNING_VALUES))
+        places, scores = np.array(batch.models, np.intp), np.empty(len(features))
+        for place in np.flatnonzero(np.bincount(places)).tolist():
+            (model, counter), rows = self.models[place], np.flatnonzero(places == place)
+            scores[rows] = model.p_fire(features.take(rows, axis=0))
+            self.counts[counter] += len(rows)
+        return features, scores.tolist()
 
     def advise(self, rows: Sequence[Row], features: NDArray[np.float32]) -> dict[int, bool]:
         """By row number, for the rows of zones that have a model of their own: does it see a fire?"""

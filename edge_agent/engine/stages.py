@@ -1,7 +1,6 @@
 """The stages after health: score a batch, pool it, fuse every row in one call, then let the zones decide in order."""
 
 import heapq
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,15 +36,31 @@ class Trace:
     together: bool = False  # the rows are one change
 
 
-def pool(rows: Sequence[Row], scores: list[float], kinds: int) -> tuple[list[float | None], Floats]:
-    """Each row's smoothed score, and its zone's masses just after it, of shape (kinds, 2, rows)."""
-    next_score, masses, smoothed = iter(scores).__next__, array("d"), []
-    for time, slot, _, condition, score in rows:
-        if score is PENDING:
-            score = next_score()
-        smoothed.append(slot.source.update(time, score, condition))
-        masses += slot.masses
-    return smoothed, np.ascontiguousarray(np.frombuffer(masses).reshape(-1, 2 * kinds).T).reshape(kinds, 2, -1)
+def pool(
+    rows: Sequence[Row], scores: list[float], news: set[ZoneSlot], others: set[ZoneSlot]
+) -> tuple[list[Row], list[float | None], bytearray]:
+    """The rows of the zones with `news`, each one's smoothed score, and its zone's masses just after it.
+
+    The other rows end here, and their zones are added to `others`.
+    """
+    next_score, kept, smoothed, masses = iter(scores).__next__, [], [], bytearray()
+    for row in rows:
+        time, slot, value, condition, score = row
+        p_fire = slot.source.update(time, next_score() if score is PENDING else score, condition)
+        if (zone := slot.zone) in news:
+            kept.append(row)
+            smoothed.append(p_fire)
+            masses += zone.masses
+        else:
+            state = slot.state
+            state.value, state.p_fire = value, p_fire
+            others.add(zone)
+    return kept, smoothed, masses
+
+
+def by_kind(masses: bytes | bytearray, kinds: int) -> Floats:
+    """Zones' masses that lie end to end, in the shape (kinds, 2, zones)."""
+    return np.ascontiguousarray(np.frombuffer(masses).reshape(-1, 2 * kinds).T).reshape(kinds, 2, -1)
 
 
 def fuse(masses: Floats, fusion: Fusion, quiet_kinds_abstain: bool = True) -> Floats:
@@ -85,7 +100,7 @@ def decide(
         sensor.value, sensor.p_fire, alarm.fused = value, p_fire, result
         if number in advice:
             alarm.advised = advice[number]
-        elif alarm.quiet and condition is sensor.condition and condition.disturbance is None:
+        elif not slot.is_news(condition):
             continue
         alarm.hear(time, sensor, condition)
         if not together:

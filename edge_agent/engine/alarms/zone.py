@@ -69,7 +69,7 @@ class ZoneAlarm:
         self.hold = policy.MIN_HOLD_S  # that of the last sensor to give up a part
         self.fused: list[float] = list(FusionResult())
         self.advised = False  # the zone's own model sees a fire
-        self.quiet = True  # nothing is going on, so a quiet reading cannot change the state
+        self.quiet = not keys.model  # nothing is going on, so a reading at rest cannot change the state
         self.state: State = "normal"
         self.reason, self.since = "nothing is wrong", now
         self.phase = Phase.IDLE
@@ -149,7 +149,7 @@ class ZoneAlarm:
         elif self.state == "fire" and not self.told_shutdown and policy.SHUTDOWN.applies(situation):
             self.told_shutdown = True
             self._tell(now, "shutdown_warranted", policy.SHUTDOWN.reason(self.tally))
-        self.quiet = self.state == "normal" and not self.tally
+        self.quiet = self.state == "normal" and not self.tally and not self.keys.model
 
     def why_no_test(self, now: float, test: WalkTest) -> str | None:
         trips = ((self.sensors[name], trip) for name, trip in test.trips.items() if name in self.sensors)
