@@ -3,11 +3,13 @@
 A call of ONNX Runtime or NumPy costs as much as dozens of readings. Nearly every reading is quiet: it comes from a
 healthy sensor at rest, in a zone where nothing is going on, and so no score can make an event of it. Two things wait:
 
-- Quiet rows are scored when a row comes that is news, when enough have gathered, or when someone looks.
-- A zone without news is fused only when someone looks.
+- Quiet rows are scored once a row comes that is news, or enough have gathered, or someone looks.
+- Their scores are pooled and fused once their own zone has news, or someone looks at it.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from edge_agent.config.fusion import Fusion
 from edge_agent.engine import stages
@@ -16,11 +18,14 @@ from edge_agent.engine.parts import PENDING, Batch, ZoneSlot
 from edge_agent.engine.scoring import Scorer
 from edge_agent.readings import Kind
 
-MOST_WAITING = 500  # rows: an alarm waits for them, about 1 ms
+Observer: TypeAlias = Callable[[stages.Trace], None]
+
+MOST_WAITING = 500  # rows, which hold up an alarm for about 1 ms
+FUSED_TOGETHER = 300  # sensors
 
 
 class Batcher:
-    """Add rows to `batch`, then call `run`. Call `catch_up` before reading a score or a belief, or dropping this."""
+    """Add rows to `batch`, then call `run`. Call `score_waiting` before dropping it."""
 
     def __init__(
         self, zones: dict[str, ZoneSlot], kinds: Sequence[Kind], fusion: Fusion, scorer: Scorer, buffer: EventBuffer
@@ -28,9 +33,20 @@ class Batcher:
         self._zones, self._kinds, self._fusion, self._scorer, self._buffer = zones, kinds, fusion, scorer, buffer
         self.batch = Batch()
         self._quiet_rows = 0  # at the start of the batch
-        self._unfused: set[ZoneSlot] = set()
+        self._groups: dict[ZoneSlot, list[ZoneSlot]] = {}
+        room = 0
+        for zone in zones.values():
+            if (room := room - len(zone.slots)) < 0:
+                group: list[ZoneSlot] = []
+                room = FUSED_TOGETHER - len(zone.slots)
+            group.append(zone)
+            self._groups[zone] = group
 
-    def run(self, observer: Callable[[stages.Trace], None] | None, together: Iterable[ZoneSlot] | None = None) -> None:
+    @property
+    def waiting(self) -> Counter[tuple[str, str]]:
+        return Counter(self._scorer.models[place][1] for place in self.batch.models)
+
+    def run(self, observer: Observer | None, together: Iterable[ZoneSlot] | None = None) -> None:
         """With `together`, the batch is one change to those zones, which decide afterwards."""
         rows = self.batch.rows
         news = {slot.zone for _, slot, _, c, _ in rows[self._quiet_rows :] if observer or slot.is_news(c)}
@@ -40,22 +56,25 @@ class Batcher:
             self._process(news, observer, together is not None)
 
     def score_waiting(self) -> None:
-        self._process(set(), None, False)
+        if self.batch.rows:
+            self._process(set(), None, False)
 
-    def catch_up(self) -> None:
+    def catch_up(self, zone: ZoneSlot) -> None:
+        """Bring its belief up to date. Its neighbours share the call, since whoever looks at one looks at all."""
         self.score_waiting()
-        if self._unfused:
-            zones, self._unfused = list(self._unfused), set()
-            masses = stages.by_kind(b"".join([zone.masses for zone in zones]), len(self._kinds))
-            for zone, result in zip(zones, stages.fuse(masses, self._fusion).T.tolist(), strict=True):
-                zone.alarm.fused = result
+        if zone.pool_waiting():
+            zones = [each for each in self._groups[zone] if each.pool_waiting()]
+            masses = stages.by_kind(b"".join([each.masses for each in zones]), len(self._kinds))
+            for each, result in zip(zones, stages.fuse(masses, self._fusion).T.tolist(), strict=True):
+                each.alarm.fused, each.is_unfused = result, False
 
-    def _process(self, news: set[ZoneSlot], observer: Callable[[stages.Trace], None] | None, together: bool) -> None:
-        if not self.batch.rows:
-            return
+    def _process(self, news: set[ZoneSlot], observer: Observer | None, together: bool) -> None:
         batch, self.batch, self._quiet_rows = self.batch, Batch(), 0
         features, scores = self._scorer.score(batch)
-        rows, smoothed, pooled = stages.pool(batch.rows, scores, news, self._unfused)
+        for zone in news:
+            zone.pool_waiting()
+            zone.is_unfused = False
+        rows, smoothed, pooled = stages.pool(batch.rows, scores, news)
         if not rows:
             return
         masses = stages.by_kind(pooled, len(self._kinds))

@@ -16,7 +16,7 @@ from edge_agent.engine.alarms.schedule import Calendar
 from edge_agent.engine.alarms.shelves import END_OF, ENDED_BY, Shelf, Shelves
 from edge_agent.engine.alarms.status import FIRE, OwnAlarm, SensorStatus, ZoneStatus
 from edge_agent.engine.alarms.zone import EventBuffer, FusionResult, ZoneAlarm
-from edge_agent.engine.batcher import Batcher
+from edge_agent.engine.batcher import Batcher, Observer
 from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.intake import Intake
 from edge_agent.engine.parts import SensorSlot, ZoneSlot, pooled_kinds
@@ -38,7 +38,7 @@ class Engine:
 
     def __init__(self, site: Site, models: Models, now: float = 0.0, run_id: str = "r") -> None:
         self.site = site
-        self.observer: Callable[[stages.Trace], None] | None = None
+        self.observer: Observer | None = None
         self._counts: Counter[tuple[str, str]] = Counter()
         numbers = itertools.count(1)
         self.new_id: Callable[[], str] = lambda: f"{run_id}-{next(numbers)}"
@@ -68,12 +68,13 @@ class Engine:
         The state of a rebuilt zone moves when it is first needed, or by `carry_over`, so that a change to every zone
         holds up no alarm. Only zones that have shelves, or that exchange sensors, move at once.
         """
-        old._batcher.catch_up()
+        old._batcher.score_waiting()
         if not all(zone.slots for zone in self._zones.values()):  # `replace_zones` has dismantled a shared one
             self._build(old._zones, old._intake.now)
         replaced = {name: zone for name, zone in old._zones.items() if self._zones.get(name) is not zone}
         at_once = {name for name in replaced if name not in self._zones or old._shelves.of(name)}
         for name, zone in replaced.items():
+            old._batcher.catch_up(zone)
             for sensor in zone.alarm.sensors:
                 if (slot := self._slots.get(sensor)) and slot.alarm.name != name:
                     at_once |= {name, slot.alarm.name}
@@ -102,9 +103,8 @@ class Engine:
 
     @property
     def counts(self) -> Counter[tuple[str, str]]:
-        """Of readings, by (kind, "scored" | "skipped" | "invalid")."""
-        self._batcher.score_waiting()
-        return self._counts
+        """Of readings, by (kind, "scored" | "skipped" | "invalid"). Those that wait for their batch count as scored."""
+        return self._counts + self._batcher.waiting
 
     @property
     def unsaved(self) -> set[str]:
@@ -217,7 +217,7 @@ class Engine:
 
     def swap_models(self, models: Models) -> None:
         """Between two steps. All that was learned of the sensors stays."""
-        self._batcher.catch_up()
+        self._batcher.score_waiting()
         self._use(models)
 
     def is_calm(self, sensor: str) -> bool:
@@ -228,10 +228,10 @@ class Engine:
 
     def latest_events(self) -> list[ZoneEvent | SensorEvent]:
         """Each zone's and each sensor's latest event, or one for its starting state."""
-        self._batcher.catch_up()
         latest = self._buffer.latest
         for name, zone in self._zones.items():
             if ("zone", name) not in latest:
+                self._batcher.catch_up(zone)
                 latest["zone", name] = zone.alarm.zone_event(self._started)
         for name, slot in self._slots.items():
             if ("sensor", name) not in latest:
@@ -299,9 +299,10 @@ class Engine:
 
     def snapshot(self, zones: Sequence[str] | None = None) -> dict[str, Any]:
         """JSON-safe state: {"format": 2, "zones": {zone: state}}. Each zone's state stands alone, sensors and all."""
-        names = self._zones if zones is None else zones
+        self._batcher.score_waiting()
         saved = {
-            name: snapshot.save_zone(self._zone(name), self._shelves, self._buffer, self._intake.now) for name in names
+            name: snapshot.save_zone(self._find_zone(name), self._shelves, self._buffer, self._intake.now)
+            for name in (self._zones if zones is None else zones)
         }
         return {"format": FORMAT, "zones": saved}
 
@@ -319,7 +320,7 @@ class Engine:
         """Like `restore`, between two steps, for the zones in the snapshot. The others run on untouched."""
         zones, now = snapshot.parse(state), self._intake.now
         self.carry_over(len(self._unmoved))
-        self._batcher.catch_up()
+        self._batcher.score_waiting()
         old = [zone for name, zone in self._zones.items() if name in zones]
         self._build({name: zone for name, zone in self._zones.items() if name not in zones}, now)
         self._shelves = self._shelves.without(zones)
@@ -447,16 +448,22 @@ class Engine:
         return events
 
     def _zone(self, name: str) -> ZoneSlot:
+        """With its scores and its belief up to date."""
+        self._batcher.catch_up(zone := self._find_zone(name))
+        return zone
+
+    def _find_zone(self, name: str) -> ZoneSlot:
         if name not in self._zones:
             raise InputError(f"no zone {name!r}{did_you_mean(name, list(self._zones))}")
         if self._unmoved:
             self._fetch([name])
-        self._batcher.catch_up()
         return self._zones[name]
 
     def _slot(self, name: str) -> SensorSlot:
+        """With its score up to date."""
         slot = self._find_slot(name)
         self._batcher.score_waiting()
+        slot.pool_waiting()
         return slot
 
     def _find_slot(self, name: str) -> SensorSlot:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from edge_agent.engine.health.camera import CameraMonitor
 from edge_agent.engine.parts import PENDING, Batch, SensorSlot
 from edge_agent.engine.saved import NEVER
+from edge_agent.inference.features import Running
 from edge_agent.readings import Alive, Cached, Flag, FrameScore, Invalid, Missed, Reading, Supply, Value
 
 
@@ -29,7 +30,7 @@ class Intake:
 
     def take(self, readings: Iterable[Reading], until: float, batch: Batch) -> None:
         find, deadlines, now = self.slots.get, self.deadlines, self.now
-        add_row, add_running, add_model = batch.rows.append, batch.running.extend, batch.models.append
+        add_row, add_running, add_model = batch.rows.append, batch.running.append, batch.models.append
         for time, name, value in readings:
             slot = find(name)
             if slot is None:
@@ -41,7 +42,7 @@ class Intake:
             monitor = slot.monitor
             if type(value) is float:
                 settled = monitor.settled
-                running = slot.read(now, value)
+                running = monitor.read(now, value)
             else:
                 settled, running = False, self._take_other(now, slot, value, batch)
             if running is not None:
@@ -62,7 +63,7 @@ class Intake:
         batch.rows.append((self.now, slot, monitor.value, monitor.refresh(self.now), None))
         self._arm(slot, self.now)
 
-    def _take_other(self, now: float, slot: SensorSlot, value: Value, batch: Batch) -> tuple[float, ...] | None:
+    def _take_other(self, now: float, slot: SensorSlot, value: Value, batch: Batch) -> Running | None:
         monitor, kind = slot.monitor, slot.sensor.kind
         before = monitor.condition
         match value:
@@ -78,7 +79,7 @@ class Intake:
                 cached = type(value) is Cached
                 if type(value) is Missed:
                     monitor.expect_missed(now)
-                running = slot.read(now, float(value.value if isinstance(value, Cached) else value), cached)
+                running = monitor.read(now, float(value.value if isinstance(value, Cached) else value), cached)
                 if running is None:
                     self._discarded(now, slot, batch)
                 return running
@@ -113,7 +114,7 @@ class Intake:
                 continue  # a reload removed the sensor, or an earlier deadline took its place
             monitor.armed, before = NEVER, monitor.condition
             if running := monitor.wake(due):
-                batch.running.extend(running)
+                batch.running.append(running)
                 batch.models.append(slot.model)
                 batch.rows.append((due, slot, monitor.value, monitor.refresh(due), PENDING))
                 self.counts[slot.sensor.kind, "scored"] -= 1  # the scorer counts it, and it is no reading

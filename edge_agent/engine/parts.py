@@ -1,7 +1,7 @@
 """How a site's sensors and zones are wired together inside the engine."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from edge_agent.config.fusion import Fusion
@@ -13,9 +13,10 @@ from edge_agent.engine.health.analog import AnalogMonitor
 from edge_agent.engine.health.binary import BinaryMonitor
 from edge_agent.engine.health.camera import CameraMonitor
 from edge_agent.engine.health.condition import Condition
-from edge_agent.engine.health.monitor import Monitor, Running
+from edge_agent.engine.health.monitor import Monitor
 from edge_agent.engine.health.ordinary import ZoneActivity
 from edge_agent.engine.pooling import CameraSource, Source, pool_together
+from edge_agent.inference.features import Running
 from edge_agent.readings import KINDS, Kind
 
 
@@ -32,13 +33,14 @@ def pooled_kinds(sensors: Sequence[Sensor]) -> list[Kind]:
 
 
 class ZoneSlot:
-    __slots__ = ("activity", "alarm", "masses", "slots")
+    __slots__ = ("activity", "alarm", "is_unfused", "masses", "slots")
 
     def __init__(self, alarm: ZoneAlarm, kinds: Sequence[Kind], now: float) -> None:
         """`kinds` are those of the whole site, so that every zone's masses have the same shape."""
         self.alarm, self.activity = alarm, ZoneActivity(alarm.keys)
         self.masses = array("d", [0.0] * (2 * len(kinds)))
         pools: dict[Kind, list[Source]] = {}
+        self.is_unfused = False  # its masses are newer than its belief
         self.slots = []
         for state in alarm.sensors.values():
             sensor, (kind, *also) = state.config, pools_of(state.config)
@@ -54,11 +56,17 @@ class ZoneSlot:
     def is_made_of(self, keys: Zone, sensors: list[Sensor]) -> bool:
         return self.alarm.keys == keys and [slot.sensor for slot in self.slots] == sensors
 
+    def pool_waiting(self) -> bool:
+        """Returns whether its belief is out of date."""
+        if self.alarm.quiet:  # every row of another zone is news
+            for slot in self.slots:
+                slot.pool_waiting()
+        return self.is_unfused
+
     def dismantle(self) -> None:
         """Break its cycles of references, since the garbage collector would stop the daemon for long to find them."""
         for slot in self.slots:
             slot.source.dismantle()
-            del slot.read
         self.slots = []
 
     def make_room(self, kinds: Sequence[Kind]) -> None:
@@ -69,27 +77,24 @@ class ZoneSlot:
 class SensorSlot:
     """One sensor at each stage. The stages run a batch at a time, so each keeps its own view of it."""
 
-    __slots__ = ("alarm", "model", "monitor", "read", "sensor", "source", "state", "zone")
+    __slots__ = ("alarm", "is_unpooled", "model", "monitor", "sensor", "source", "state", "zone")
 
     def __init__(self, state: SensorState, zone: ZoneSlot, source: Source, fusion: Fusion, now: float) -> None:
         self.state, self.source, self.sensor = state, source, state.config
         self.zone, self.alarm = zone, zone.alarm
+        self.is_unpooled = False  # its score is newer than its zone's masses
         self.model = 0  # its place among the scorer's models
-        self.monitor: Monitor
-        self.read: Callable[..., Running | None]
-        if self.sensor.is_camera:
-            self.monitor, self.read = CameraMonitor(self.sensor, fusion, zone.activity, now), self._refuse_number
-        else:
-            scalar = (BinaryMonitor if self.sensor.binary else AnalogMonitor)(self.sensor, fusion, zone.activity, now)
-            self.monitor, self.read = scalar, scalar.read
+        kind = CameraMonitor if self.sensor.is_camera else BinaryMonitor if self.sensor.binary else AnalogMonitor
+        self.monitor: Monitor = kind(self.sensor, fusion, zone.activity, now)
+
+    def pool_waiting(self) -> None:
+        if self.is_unpooled:
+            self.state.p_fire = self.source.pool(self.state.condition)
+            self.is_unpooled, self.zone.is_unfused = False, True
 
     def is_news(self, condition: Condition) -> bool:
         """False if a row with this condition cannot change the zone's state, whatever its score."""
         return not self.alarm.quiet or condition is not self.state.condition or condition.disturbance is not None
-
-    def _refuse_number(self, now: float, value: float, cached: bool = False) -> None:
-        self.monitor.reject(now, "a number is not a frame")
-        self.monitor.refresh(now)
 
 
 # What the health stage hands on: (time, slot, value, condition, score). The score is a frame's probability,
@@ -103,6 +108,6 @@ class Batch:
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
-        # For each PENDING row, in order: its running values, end to end, and its model's place.
-        self.running: list[float] = []
+        # For each PENDING row, in order: its running values, and its model's place.
+        self.running: list[Running] = []
         self.models: list[int] = []

@@ -57,16 +57,18 @@ class Source:
             group = group.parent
         return 0.0 if group else self.fire + self.no_fire
 
-    def update(self, now: float, score: float | None, condition: Condition) -> float | None:
-        """Take a new score, or None for a change of condition alone. Returns the score in force, if any."""
-        if score is not None:
-            if score == score:
-                score = 0.0 if score < 0.0 else 1.0 if score > 1.0 else score  # float32 sums overshoot
-                periods = (now - self.time) / self.period
-                keep = self.keep ** (periods if periods < 1e9 else 1.0) if self.keep else 0.0
-                self.smoothed, self.time, self.score = score + keep * (self.smoothed - score), now, score
-            else:
-                self.score = None
+    def smooth(self, now: float, score: float) -> None:
+        """Take a new score. NaN is a reading that the model rejected."""
+        if score == score:
+            score = 0.0 if score < 0.0 else 1.0 if score > 1.0 else score  # float32 sums overshoot
+            periods = (now - self.time) / self.period
+            keep = self.keep ** (periods if periods < 1e9 else 1.0) if self.keep else 0.0
+            self.smoothed, self.time, self.score = score + keep * (self.smoothed - score), now, score
+        else:
+            self.score = None
+
+    def pool(self, condition: Condition) -> float | None:
+        """Bring the zone's masses up to date. Returns the score in force, if any."""
         p, weight, before = self.smoothed, condition.weight, self.rank
         if condition.past_level:
             # Smoothing and rejection must never make an alarm later than a threshold's.
@@ -75,7 +77,8 @@ class Source:
             weight = 0.0
         self.fire, self.no_fire = weight * self.r_fire * p, weight * self.r_no_fire * (1.0 - p)
         # A sensor that sees a fire goes before every quiet one, however little it weighs.
-        self.rank = rank = self.fire + (p > SUPPORT) if weight else _SILENT_RANK
+        # Of two that see nothing the heavier leads, so that it does not matter which was pooled first.
+        self.rank = rank = self.fire + (p > SUPPORT) + 1e-12 * weight if weight else _SILENT_RANK
 
         leader, group = self, self.parent
         while group:
@@ -116,11 +119,15 @@ class CameraSource(Source):
     def mass_in_fusion(self) -> float:
         return super().mass_in_fusion + self.as_smoke.mass_in_fusion
 
-    def update(self, now: float, score: float | None, condition: Condition) -> float | None:
+    def smooth(self, now: float, score: float) -> None:
+        super().smooth(now, score)
+        self.as_smoke.smooth(now, score)
+
+    def pool(self, condition: Condition) -> float | None:
         sees_smoke = condition.disturbance is not None and condition.disturbance.sees == "smoke"
         absent = Condition()
-        smoke = self.as_smoke.update(now, score, condition if sees_smoke else absent)
-        flame = super().update(now, score, absent if sees_smoke else condition)
+        smoke = self.as_smoke.pool(condition if sees_smoke else absent)
+        flame = super().pool(absent if sees_smoke else condition)
         return smoke if sees_smoke else flame
 
     def dismantle(self) -> None:

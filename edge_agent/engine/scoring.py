@@ -1,6 +1,5 @@
 """The inference stage: one ONNX call per model for a whole batch."""
 
-import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from edge_agent.config.site import Site
 from edge_agent.engine.parts import PENDING, Batch, Row, SensorSlot
 from edge_agent.inference.bundle import Models
-from edge_agent.inference.features import FEATURES, RUNNING_VALUES, features_of
+from edge_agent.inference.features import FEATURES, features_of
 from edge_agent.inference.model import Model
 
 
@@ -55,8 +54,7 @@ class Scorer:
 
     def score(self, batch: Batch) -> tuple[NDArray[np.float32], list[float]]:
         """The features and the probability of fire of each PENDING row."""
-        running = struct.pack(f"{len(batch.running)}d", *batch.running)  # three times as quick as np.array
-        features = features_of(np.frombuffer(running).reshape(-1, RUNNING_VALUES))
+        features = features_of(batch.running)
         places, scores = np.array(batch.models, np.intp), np.empty(len(features))
         for place in np.flatnonzero(np.bincount(places)).tolist():
             (model, counter), rows = self.models[place], np.flatnonzero(places == place)

@@ -37,24 +37,23 @@ class Trace:
 
 
 def pool(
-    rows: Sequence[Row], scores: list[float], news: set[ZoneSlot], others: set[ZoneSlot]
+    rows: Sequence[Row], scores: list[float], news: set[ZoneSlot]
 ) -> tuple[list[Row], list[float | None], bytearray]:
     """The rows of the zones with `news`, each one's smoothed score, and its zone's masses just after it.
 
-    The other rows end here, and their zones are added to `others`.
+    The other rows are only smoothed.
     """
     next_score, kept, smoothed, masses = iter(scores).__next__, [], [], bytearray()
     for row in rows:
         time, slot, value, condition, score = row
-        p_fire = slot.source.update(time, next_score() if score is PENDING else score, condition)
-        if (zone := slot.zone) in news:
+        if score is not None:
+            slot.source.smooth(time, next_score() if score is PENDING else score)
+        if news and slot.zone in news:
             kept.append(row)
-            smoothed.append(p_fire)
-            masses += zone.masses
+            smoothed.append(slot.source.pool(condition))
+            masses += slot.zone.masses
         else:
-            state = slot.state
-            state.value, state.p_fire = value, p_fire
-            others.add(zone)
+            slot.state.value, slot.is_unpooled = value, True
     return kept, smoothed, masses
 
 

@@ -1,5 +1,9 @@
 """What the models take: the features of a scalar reading, and the channels of a camera frame."""
 
+import struct
+from collections.abc import Sequence
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +21,8 @@ FEATURES = (
 # Features are only ever added at the end. A model takes as many as there were when it was fitted, and no fewer than:
 FIRST_FEATURES = 6
 RUNNING_VALUES = 7
+Running: TypeAlias = bytes  # what a reading's features are made from, packed so that a batch is quick to join
+pack_running = struct.Struct(f"{RUNNING_VALUES}d").pack
 # A radiometric frame fills the first two thermal channels, and any other frame the last two.
 CHANNELS = {"rgb": ["red", "green", "blue"], "ir": ["level", "rise", "peak_contrast", "mean_contrast"]}
 # The motion model gets a frame in colour, then in grey the two before it, an earlier one and the background.
@@ -37,7 +43,8 @@ _FROM_RUNNING = np.array(
 )
 
 
-def features_of(running: NDArray[np.float64]) -> NDArray[np.float32]:
-    """(rows, FEATURES) from the (rows, RUNNING_VALUES) that `engine.health.analog` keeps."""
-    features: NDArray[np.float32] = (running @ _FROM_RUNNING).astype(np.float32)
+def features_of(running: Sequence[Running]) -> NDArray[np.float32]:
+    """(rows, FEATURES) from the running values that `engine.health.analog` keeps."""
+    values = np.frombuffer(b"".join(running)).reshape(-1, RUNNING_VALUES)
+    features: NDArray[np.float32] = (values @ _FROM_RUNNING).astype(np.float32)
     return features

@@ -18,7 +18,7 @@ RESEND_SECONDS = 30.0  # how long after its start a bridge may still be repeatin
 MARKED_INVALID = Invalid("the device marks its value as not valid")
 
 
-@dataclass
+@dataclass(slots=True)
 class DecoderState:
     """What outlives a reload."""
 
@@ -30,6 +30,8 @@ class DecoderState:
 
 
 class SensorDecoder:
+    __slots__ = ("_stamp_path", "bindings", "converter", "id", "on_frame", "polled", "sensor", "state", "unsettled")
+
     def __init__(self, sensor: Sensor, on_frame: Callable[[str, bytes, bool], None]) -> None:
         self.sensor, self.id, self.on_frame = sensor, sensor.id, on_frame
         self.converter = Converter(sensor)
@@ -105,6 +107,10 @@ class SensorDecoder:
 class Binding:
     """What one sensor takes from the messages of one topic."""
 
+    __slots__ = (
+        "_is_camera", "_may_repeat", "_noted", "_unit_path", "decoder", "match", "paths", "signals", "supplies",
+    )  # fmt: skip
+
     def __init__(self, decoder: SensorDecoder) -> None:
         self.decoder = decoder
         self.paths: list[tuple[str, ...]] = []
@@ -131,31 +137,10 @@ class Binding:
 
     def reader(self) -> Callable[[Any, bool, float, list[Reading]], None]:
         """`take` or, where a number needs no more than finding, a quicker way to the same result."""
-        decoder, take = self.decoder, self.take
         plain = len(self.paths) == 1 and not (self.signals or self.supplies or self._unit_path or self._may_repeat)
-        if not plain or self.match or self._is_camera or not decoder.converter.keeps_numbers:
-            return take
-        sensor_id, path = decoder.id, self.paths[0] or ("value",)
-        bare, may_name_unit = not self.paths[0], self._may_name_unit
-
-        def take_number(document: Any, retained: bool, now: float, out: list[Reading]) -> None:
-            raw = document
-            if not bare or type(raw) is dict:
-                try:
-                    for key in path:
-                        raw = raw[key]
-                except (KeyError, TypeError):
-                    raw = None
-                if may_name_unit and raw is not None and "unit" in document:
-                    raw = None
-            if type(raw) is int and -LARGEST < raw < LARGEST:
-                raw = float(raw)
-            if type(raw) is float and -LARGEST < raw < LARGEST and not retained and not decoder.unsettled:
-                out.append((now, sensor_id, raw))
-            else:
-                take(document, retained, now, out)
-
-        return take_number
+        if not plain or self.match or self._is_camera or not self.decoder.converter.keeps_numbers:
+            return self.take
+        return _NumberReader(self, self._may_name_unit).take
 
     def take(self, document: Any, retained: bool, now: float, out: list[Reading]) -> None:
         decoder = self.decoder
@@ -259,3 +244,31 @@ class Binding:
         if type(value) is float and ((self._may_repeat and decoder.is_repeat(value, document, now)) or retained):
             return Cached(value)
         return value
+
+
+class _NumberReader:
+    """It holds all that it needs, since on a large site each further object is a miss in the processor's cache."""
+
+    __slots__ = ("_bare", "_binding", "_decoder", "_may_name_unit", "_path", "_sensor")
+
+    def __init__(self, binding: Binding, may_name_unit: bool) -> None:
+        self._binding, self._decoder, self._sensor = binding, binding.decoder, binding.decoder.id
+        self._path, self._bare = binding.paths[0] or ("value",), not binding.paths[0]
+        self._may_name_unit = may_name_unit
+
+    def take(self, document: Any, retained: bool, now: float, out: list[Reading]) -> None:
+        raw = document
+        if type(raw) is dict or not self._bare:
+            try:
+                for key in self._path:
+                    raw = raw[key]
+                if self._may_name_unit and "unit" in document:
+                    raw = None
+            except (KeyError, TypeError):
+                raw = None
+        if type(raw) is int and abs(raw) < LARGEST:
+            raw = float(raw)
+        if type(raw) is float and abs(raw) < LARGEST and not retained and not self._decoder.unsettled:
+            out.append((now, self._sensor, raw))
+        else:
+            self._binding.take(document, retained, now, out)

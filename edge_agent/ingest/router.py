@@ -34,7 +34,7 @@ class _Route:
         self.bindings = bindings
         self.frames = [binding for binding in bindings if binding.wants_raw_frames]
         parsing = [binding for binding in bindings if not binding.wants_raw_frames]
-        self.readers = [binding.reader() for binding in parsing]
+        self.readers = tuple(binding.reader() for binding in parsing)
         holds_frames = any(binding.paths and binding.decoder.sensor.is_camera for binding in parsing)
         self.limit = MAX_FRAME_MESSAGE_BYTES if holds_frames else MAX_PAYLOAD_BYTES
         may_be_words = all(binding.decoder.sensor.binary and binding.paths == [()] for binding in bindings)

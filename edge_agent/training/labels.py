@@ -20,7 +20,7 @@ from edge_agent.evaluation.cases import Case
 from edge_agent.evaluation.replay import Replay
 from edge_agent.fusion.evidence import Floats
 from edge_agent.inference.bundle import load_models
-from edge_agent.inference.features import RUNNING_VALUES, features_of
+from edge_agent.inference.features import Running, features_of
 from edge_agent.ingest.recording import Recording
 from edge_agent.readings import Kind
 
@@ -79,17 +79,17 @@ def examples_from(case: Case) -> list[Examples]:
         sensor.id: AnalogMonitor(sensor, case.site.fusion, ZoneActivity(Zone(id=sensor.zone)), 0.0) for sensor in analog
     }
     times: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
-    running: dict[str, list[float]] = {sensor.id: [] for sensor in analog}
+    running: dict[str, list[Running]] = {sensor.id: [] for sensor in analog}
     for batch in case.batches:
         for t, sensor_id, value in batch:
             if isinstance(value, float) and sensor_id in monitors and (values := monitors[sensor_id].read(t, value)):
                 times[sensor_id].append(t)
-                running[sensor_id].extend(values)
+                running[sensor_id].append(values)
 
     by_kind: dict[Kind, list[tuple[NDArray[np.float32], NDArray[np.int8]]]] = {}
     suppressed = _suppressed_times(case)
     for sensor in analog:
-        features = features_of(np.reshape(running[sensor.id], (-1, RUNNING_VALUES)))
+        features = features_of(running[sensor.id])
         levels = features[:, 0].astype(float)
         labels = label_rows(sensor.kind, np.array(times[sensor.id]), levels, case.expect, case.not_before_s)
         labels[np.isin(times[sensor.id], suppressed[sensor.id])] = UNSURE

@@ -4,6 +4,7 @@ import json
 import math
 import random
 from dataclasses import asdict
+from operator import methodcaller
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from edge_agent.config.site import parse_site
 from edge_agent.engine import Engine
 from edge_agent.engine.alarms.actions import Action
 from edge_agent.errors import RefusedError
+from edge_agent.inference.model import Model
 from edge_agent.readings import SCALAR_KINDS, Alive, Cached, Flag, FrameScore, Invalid, Supply
 
 SENSORS = [
@@ -30,17 +32,17 @@ SITE = parse_site({"site": "test", "sensor": SENSORS})
 seeds = st.integers(0, 2**32)
 
 
-def anything(seed, count=500):
+def anything(seed, count=500, site=SITE, wildness=None, oddness=0.06):
     """Readings of every sort, from sensors that wander, jump, stick and pause."""
     rng, now, levels, readings = random.Random(seed), 0.0, {}, []
-    wildness = rng.choice([0.003, 0.02, 0.1])
+    wildness = wildness or rng.choice([0.003, 0.02, 0.1])
     for _ in range(count):
         now += rng.choice([0, 0, 0.5, 1, 1, 2, 5]) + 60 * (rng.random() < 0.005)
-        sensor = rng.choice(SITE.sensor)
+        sensor = rng.choice(site.sensor)
         level = rng.choice([0, 0, 0.6, 1.5, 5, -2]) if rng.random() < wildness else levels.get(sensor.id, 0)
         level = levels[sensor.id] = level + rng.choice([0, rng.gauss(0, 0.01)])
         value = FrameScore(min(abs(level), 1)) if sensor.is_camera else float(level > 0.5 if sensor.binary else level)
-        if rng.random() < 0.06:
+        if rng.random() < oddness:
             flag = Flag(rng.choice(["offline", "warming", "test", "trouble", "low_battery"]), rng.random() < 0.3)
             value = rng.choice([Invalid("bad"), Alive(), Supply(rng.uniform(2.3, 3)), flag, Cached(float(level > 0.5))])
         readings.append((now, sensor.id, value))
@@ -70,6 +72,50 @@ def test_batching_does_not_matter(seed):
         events += parted.step(part, rng.uniform(part[-1][0], following))
     assert summary(events + parted.step([], end)) == summary(whole.step(readings, end))
     assert parted.counts == whole.counts
+
+
+def rounded(record):
+    """ONNX Runtime's last digits depend on the size of the batch."""
+    return json.loads(json.dumps(record, default=asdict), parse_float=lambda text: pytest.approx(float(text), abs=2e-4))
+
+
+@settings(max_examples=12)
+@given(seeds)
+def test_putting_off_quiet_readings_changes_no_event_and_no_status(seed):
+    twins = [analog("smoke-2"), analog("smoke-3")]
+    site, rng = parse_site({"site": "test", "sensor": SENSORS + twins}), random.Random(seed)
+    readings = anything(seed, 1000, site, wildness=0.003, oddness=0.005)
+    lazy, eager = (Engine(site, scalar_models()) for _ in range(2))
+    eager.observer = lambda trace: None  # it is shown every row, so that none can wait
+
+    def plain(record):
+        return json.loads(json.dumps(record, default=asdict))
+
+    for first in range(0, len(readings), 5):
+        part = readings[first : first + 5]
+        assert plain(lazy.step(part, part[-1][0])) == rounded(eager.step(part, part[-1][0]))
+        if rng.random() < 0.05:
+            sensor = rng.choice(site.sensor)
+            look = rng.choice(
+                [
+                    methodcaller("zone_status", sensor.zone),
+                    methodcaller("sensor_status", sensor.id),
+                    methodcaller("snapshot"),
+                    methodcaller("swap_models", scalar_models()),
+                ]
+            )
+            assert plain(look(lazy)) == rounded(look(eager))
+    assert lazy.counts == eager.counts
+
+
+def test_quiet_readings_share_their_calls_of_the_model(monkeypatch):
+    engine, calls, run = new_engine(), [], Model.run
+    engine.step([(0.0, "smoke", 0.0)], 0.0)
+    monkeypatch.setattr(Model, "run", lambda *arguments: calls.append(1) or run(*arguments))
+    for t in range(1, 1001):
+        engine.step([(t, "smoke", 0.001 * (t % 7))], t)
+    assert len(calls) < 10
+    assert engine.counts["smoke", "scored"] == 1001
 
 
 @settings(max_examples=40)

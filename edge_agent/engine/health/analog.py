@@ -7,12 +7,13 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.engine.health import limits
 from edge_agent.engine.health.condition import Disturbance
 from edge_agent.engine.health.limits import MAX_RISE, MIN_RISE, NOISE_WIDTHS
-from edge_agent.engine.health.monitor import Monitor, Running
+from edge_agent.engine.health.monitor import Monitor
 from edge_agent.engine.health.ordinary import OrdinaryRises, ZoneActivity
 from edge_agent.engine.health.rise import Rise
 from edge_agent.engine.health.signal import Signal, is_jump
 from edge_agent.engine.health.signal_faults import Drift, Noise, OutOfRange, Spikes, Stuck
 from edge_agent.engine.saved import NEVER, SavedMonitor
+from edge_agent.inference.features import Running, pack_running
 
 LOOK_EVERY = 64  # quiet readings, for the faults that take long to show
 
@@ -46,7 +47,6 @@ class AnalogMonitor(Monitor):
         )
 
     def read(self, now: float, value: float, cached: bool = False) -> Running | None:
-        """Returns None if the value is of no use."""
         signal = self.signal
         level = (value - signal.baseline) / (signal.alarm_at - signal.baseline)
         at_rest = level < MIN_RISE or level < NOISE_WIDTHS * signal.usual < MAX_RISE
@@ -58,7 +58,7 @@ class AnalogMonitor(Monitor):
                 self.stuck.count_change(now)
             self.heard, self.value = now, value
             signal.update(now, value)
-            return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual, 0.0, 0.0
+            return pack_running(signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual, 0.0, 0.0)
         leaps = is_jump(level, *signal.last_levels)
         running = None if self._discards(now, value, leaps) else self._examine(now, value, cached)
         self.refresh(now)
@@ -160,8 +160,8 @@ class AnalogMonitor(Monitor):
         signal.frozen = not rise.is_ambient(now, signal) or self.noise.detail is not None
 
     def _running(self) -> Running:
-        signal, persistence = self.signal, self.rise.high_s / limits.PERSISTENCE_S
-        return signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual, self.rise.growth, persistence
+        signal, growth, persistence = self.signal, self.rise.growth, self.rise.high_s / limits.PERSISTENCE_S
+        return pack_running(signal.bounded, signal.fast, signal.medium, signal.slow, signal.usual, growth, persistence)
 
     def _side(self, value: float) -> str:
         return f"the value is under {self.low:g}" if value < self.low else f"the value is over {self.high:g}"

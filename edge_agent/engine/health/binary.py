@@ -1,10 +1,11 @@
 """A detector that says only alarm or no alarm. It has decided already, so its alarm is never taken for a glitch."""
 
-from edge_agent.engine.health.monitor import Monitor, Running
+from edge_agent.engine.health.monitor import Monitor
 from edge_agent.engine.saved import NEVER, SavedMonitor
+from edge_agent.inference.features import RUNNING_VALUES, Running, pack_running
 
-ALARMED = (1.5, 1.5, 1.5, 1.5, 0.0, 0.0, 1.0)  # what a detector in alarm looks like to its kind's model
-AT_REST = (0.0,) * len(ALARMED)
+ALARMED = pack_running(1.5, 1.5, 1.5, 1.5, 0.0, 0.0, 1.0)  # what a detector in alarm looks like to its kind's model
+AT_REST = pack_running(*[0.0] * RUNNING_VALUES)
 
 
 class BinaryMonitor(Monitor):

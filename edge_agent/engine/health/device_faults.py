@@ -25,6 +25,7 @@ class _FlagCheck(Check):
     __slots__ = ("flags",)
 
     def __init__(self, flags: Flags) -> None:
+        super().__init__()
         self.flags = flags
 
 
@@ -104,7 +105,7 @@ class LowSupply(_FlagCheck):
 
     def __init__(self, flags: Flags, least: float | None) -> None:
         super().__init__(flags)
-        self.least, self.strikes, self.detail = least, 0.0, None
+        self.least, self.strikes = least, 0.0
 
     def look(self, volts: float) -> None:
         if self.least is None:

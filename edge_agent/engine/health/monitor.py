@@ -14,11 +14,11 @@ from edge_agent.engine.health.ordinary import ZoneActivity
 from edge_agent.engine.health.reliability import Reliability
 from edge_agent.engine.saved import LONG_AGO, NEVER, SavedMonitor, times
 from edge_agent.events import Fault, State, Suppression
+from edge_agent.inference.features import Running
 from edge_agent.readings import Flag
 
 NO_READING: frozenset[Fault] = frozenset({"offline", "silent", "invalid", "covered", "corrupt"})
 NOT_WATCHING: frozenset[Fault] = NO_READING | {"out_of_range", "frozen", "stuck", "moved"}
-Running = tuple[float, ...]  # what a scalar reading's features are made from
 
 
 class Monitor:
@@ -61,6 +61,12 @@ class Monitor:
 
     def factors(self, now: float) -> dict[str, float]:
         return self.reliability.factors(now)
+
+    def read(self, now: float, value: float, cached: bool = False) -> Running | None:
+        """Take a number. Returns None if it is of no use, as any is to a camera."""
+        self.reject(now, "a number is not a frame")
+        self.refresh(now)
+        return None
 
     def hear(self, now: float) -> None:
         """A message without a value. That is life for a sensor that reports on change, and not for a periodic one."""
