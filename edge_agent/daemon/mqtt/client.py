@@ -20,6 +20,7 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.config.runtime import Address
+from edge_agent.daemon.mqtt.pace import Pace
 from edge_agent.ingest.router import Message
 
 T = TypeVar("T")
@@ -28,7 +29,6 @@ BATCH = 1000  # messages: few enough for a short turn of the loop, enough to spr
 CHUNK_BYTES = 256 << 10
 READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at the broker
 MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
-PACE_S = 0.005  # in a stream of messages, batches are this far apart; a lone message never waits
 MERGE_S = 0.05  # small reads this close together wait as one batch
 STALL_S = 30.0  # after the process stood still for this long, what waits in the socket is old news
 PACKET_OVERHEAD = 10  # the most that a packet adds to its topic and payload
@@ -81,7 +81,6 @@ class BufferedClient(paho.Client):
         self.backlog_bytes = 0
         self._clock, self._on_messages = clock, on_messages
         self._messages: list[Message] = []
-        self._missed: list[bool] = []  # for each message, while the client is behind
         self._mids: list[int] = []
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self._pings: deque[asyncio.Future[None]] = deque()
@@ -89,7 +88,7 @@ class BufferedClient(paho.Client):
         self._raw: socket.socket | None = None
         self._reading = self._writing = self._turn_due = self._flush_due = False
         self._ended: str | None = None
-        self._woken_at = 0.0
+        self._pace, self._pausing, self._read_at = Pace(), False, 0.0
         self._has_properties = protocol == paho.MQTTv5
         transport: Any = "websockets" if address.scheme.startswith("ws") else "tcp"
         super().__init__(
@@ -245,27 +244,37 @@ class BufferedClient(paho.Client):
         super()._sock_close()
 
     def _resume_reading(self) -> None:
-        if self._raw and not self._reading:
+        if self._raw and not self._reading and not self._pausing:
             self._reading = True
             self._event_loop.add_reader(self._raw, self._on_readable)
 
     def _pause_reading(self) -> None:
-        if self._raw:
+        if self._raw and self._reading:
             self._reading = False
             self._event_loop.remove_reader(self._raw)
 
     def _on_readable(self) -> None:
-        now = self._event_loop.time()
-        streaming, self._woken_at = now - self._woken_at < 2 * PACE_S, now
+        """Also the end of a pause. What that finds is a stream, and if it finds nothing the stream is over."""
+        if not self._raw:
+            return
+        now, before = self._event_loop.time(), self.backlog_bytes
         self._notice_stall()
-        if not self.behind.is_set():
-            self.heard_at = now
         self._read()
-        if not self._turn_due:
-            self._turn()
-        if streaming and not self.backlog and not self._in_packet["command"]:
+        pause = None
+        if self.backlog_bytes > before:
+            if not self.behind.is_set():
+                self.heard_at = now
+            if not self._turn_due:
+                self._turn()
+            if not (self.backlog or self._in_packet["command"] or self._answers or self._pings):
+                pause = self._pace.pause_after(0.0 if self._pausing else now - self._read_at)
+            self._read_at = now
+        self._pausing = pause is not None
+        if pause is None:
+            self._resume_reading()
+        else:
             self._pause_reading()
-            self._event_loop.call_at(now + PACE_S, self._resume_reading)
+            self._event_loop.call_at(now + pause, self._on_readable)
 
     def _read(self) -> None:
         assert self._raw
@@ -328,14 +337,15 @@ class BufferedClient(paho.Client):
             self.closed.set_result(self._ended)
 
     def _hand_over(self, arrived: float) -> None:
-        messages, missed, mids = self._messages, self._missed, self._mids
-        self._messages, self._missed, self._mids = [], [], []
-        if missed:
-            for was_missed, run in itertools.groupby(zip(messages, missed, strict=True), lambda pair: pair[1]):
-                saved = self._on_messages([message for message, _ in run], arrived, was_missed)
+        messages, mids = self._messages, self._mids
+        self._messages, self._mids = [], []
+        if self.behind.is_set():
+            for retained, run in itertools.groupby(messages, lambda message: message[2]):
+                saved = self._on_messages([(topic, payload, True) for topic, payload, _ in run], arrived, not retained)
         else:
             saved = self._on_messages(messages, arrived, False)
         self.received_at_qos_1 += len(mids)
+        self._pace.note_batch(len(mids))
         if mids and self.acknowledging and self._raw:
             self.owed.append((saved, b"".join([PUBACK + mid.to_bytes(2) for mid in mids])))
             self._acknowledge()
@@ -372,10 +382,7 @@ class BufferedClient(paho.Client):
         _, qos, retained, topic, mid, _, payload = decode_publish(command, packet["packet"], V311)
         if self._has_properties:
             payload = payload[sum(VariableByteIntegers.decode(payload)) if payload[0] else 1 :]  # type: ignore[no-untyped-call]
-        if self.behind.is_set():
-            self._missed.append(not retained)
-            retained = True
-        self._messages.append((topic.decode(errors="replace"), payload, retained))  # type: ignore[arg-type]
+        self._messages.append((topic.decode("utf-8", "replace"), payload, retained))  # type: ignore[arg-type]
         if qos:
             self._mids.append(mid)
         return SUCCESS
