@@ -45,11 +45,11 @@ def packet(topic, payload, qos=0, number=0):
     return bytes([0x30 | qos << 1]) + length + bytes([size]) + body + payload
 
 
-def readings(sensors, count, qos=0):
-    """Clean air with noise, as small JSON, from each sensor in turn."""
-    noise = random.Random(0)
+def readings(sensors, count, qos=0, raised_every=None):
+    """Clean air with noise, as small JSON, from each sensor in turn. A raised one is 30% of the way to its level."""
+    noise, raised = random.Random(0), {keys["id"] for keys in sensors[::raised_every]} if raised_every else ()
     return [
-        packet(keys["topic"], b'{"value": %.3f}' % noise.gauss(1, 0.05), qos, number)
+        packet(keys["topic"], b'{"value": %.3f}' % noise.gauss(3.7 if keys["id"] in raised else 1, 0.05), qos, number)
         for number, keys in zip(range(count), itertools.cycle(sensors))
     ]
 

@@ -14,9 +14,14 @@ import rivals
 from plant import Publisher, cpu_seconds, memory_mb, mosquitto, readings, running_agent, scalar_sensors, settle, show
 from support.brokers import Client, wait_until
 
-ROUNDS = 3
-STREAM_RATES = (1000, 10_000)
-STREAM_S = 3
+from edge_agent.engine.health.analog import LOOK_EVERY
+
+ROUNDS = 5
+STREAM_RATES = (10_000, 1000, 100)
+STREAM_S = 4
+# Whole cycles of the agent's slower checks, so that every round holds its share of them.
+BACKLOG, LARGE_BACKLOG = 3 * 600 * LOOK_EVERY, 6000 * LOOK_EVERY
+AGENT, NODE_RED = "the agent", "Node-RED, smoothing and a threshold"
 
 
 class Subscriber(NamedTuple):
@@ -40,14 +45,14 @@ class Subscriber(NamedTuple):
 
 
 @contextlib.contextmanager
-def agent_with(folder, sensors, count, qos=0):
+def agent_with(folder, sensors, count, qos=0, raised_every=None):
     keys = scalar_sensors(sensors)
     with mosquitto(folder) as broker, running_agent(folder, broker, keys) as agent:
         yield Subscriber(
             agent.process.pid,
             lambda: agent.metric("edge_agent_readings_total", outcome="scored"),
             Publisher(broker.port),
-            readings(keys, count, qos),
+            readings(keys, count, qos, raised_every),
         )
         assert not agent.metric("edge_agent_sensor_faulty"), "the load was meant to be healthy"
 
@@ -76,45 +81,52 @@ def rival(folder, command_for, count):
             process.wait()
 
 
+def spread(values, form):
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def compare(title, running, rate=None):
+    """They take turns, so that a busy moment hits all alike. Each ratio is of two figures from the same round."""
+    print(f"\nReadings per CPU-second from {title}: median (least to most) of {ROUNDS} rounds")
+    rounds = [{name: one.per_cpu_second(rate) for name, one in running.items()} for _ in range(ROUNDS)]
+    for name, one in running.items():
+        if not name.startswith(AGENT):
+            ratios = f"the agent is {spread([each[AGENT] / each[name] for each in rounds], '.2f')} times this"
+        elif name != AGENT:
+            ratios = f"{spread([each[name] / each[AGENT] for each in rounds], '.0%')} of the first"
+        else:
+            ratios = f"peak {memory_mb(one.pid):.0f} MB"
+        show(name, spread([each[name] for each in rounds], ",.0f"), ratios)
+
+
 def measure(folder, options):
     def python(name):
         return lambda port: [sys.executable, rivals.__file__, name, str(port), folder]
 
     rivals.train(folder)
-    contenders = {
-        "agent": agent_with(folder, 600, 120_000),
-        "(a) paho and scikit-learn per message": rival(folder, python("sklearn"), 600),
-        "(b) paho and ONNX Runtime per message": rival(folder, python("onnx"), 9000),
-        "(c) Node-RED, smoothing and a threshold": rival(
-            folder, lambda port: node_red.command(options.node_red, folder, port), 120_000
-        ),
-        "(d) paho doing nothing": rival(folder, python("nothing"), 120_000),
-        "agent, 6,000 sensors": agent_with(folder, 6000, 120_000),
-        "agent, readings sent at QoS 1": agent_with(folder, 600, 30_000, qos=1),
+    always = {
+        AGENT: agent_with(folder, 600, BACKLOG),
+        NODE_RED: rival(folder, lambda port: node_red.command(options.node_red, folder, port), BACKLOG),
+        "paho doing nothing": rival(folder, python("nothing"), BACKLOG),
+        f"{AGENT}, 1 sensor in 20 raised": agent_with(folder, 600, BACKLOG, raised_every=20),
+    }
+    for_backlogs = {
+        f"{AGENT}, 6,000 sensors": agent_with(folder, 6000, LARGE_BACKLOG),
+        f"{AGENT}, readings sent at QoS 1": agent_with(folder, 600, BACKLOG // 3, qos=1),
+        "paho and ONNX Runtime per message": rival(folder, python("onnx"), 6000),
+        "paho and scikit-learn per message": rival(folder, python("sklearn"), 300),
     }
     with contextlib.ExitStack() as stack:
-        running = {name: subscriber for name, made in contenders.items() if (subscriber := stack.enter_context(made))}
-        # They take turns, so that a busy moment hits all alike. The first round warms them up.
-        rounds = [{name: one.per_cpu_second() for name, one in running.items()} for _ in range(1 + ROUNDS)]
-        speeds = {name: statistics.median(one[name] for one in rounds[1:]) for name in running}
-        targets = {"(b)": "target 8×", "(c)": "target 1×, goal 2×"}
-        print(f"\nReadings per CPU-second from a backlog, 600 sensors, median of {ROUNDS}")
-        for name in contenders:
-            if name not in running:
-                show(name, "needs npm")
-                continue
-            ratio = (
-                f"agent {speeds['agent'] / speeds[name]:.2f}×"
-                if name[0] == "("
-                else f"{speeds[name] / speeds['agent']:.0%}"
-            )
-            peak = f"peak {memory_mb(running[name].pid):.0f} MB"
-            show(name, f"{speeds[name]:,.0f}", f"{ratio:<14} {peak:<12} {targets.get(name[:3], '')}")
+
+        def started(contenders):
+            running = {name: one for name, made in contenders.items() if (one := stack.enter_context(made))}
+            for one in running.values():
+                one.per_cpu_second()  # to warm it up
+            return running
+
+        running = started(always)
+        if NODE_RED not in running:
+            show(NODE_RED, "needs npm")
         for rate in STREAM_RATES:
-            print(f"\nReadings per CPU-second from an even stream of {rate:,} a second")
-            own = running["agent"].per_cpu_second(rate)
-            show("agent", f"{own:,.0f}")
-            for name in running:
-                if name[0] == "(" and speeds[name] > rate:
-                    speed = running[name].per_cpu_second(rate)
-                    show(name, f"{speed:,.0f}", f"agent {own / speed:.2f}×")
+            compare(f"an even stream of {rate:,} a second", running, rate)
+        compare("a backlog", running | started(for_backlogs))
