@@ -64,7 +64,7 @@ class Batcher:
         self.score_waiting()
         if zone.pool_waiting():
             zones = [each for each in self._groups[zone] if each.pool_waiting()]
-            masses = stages.by_kind(b"".join([each.masses for each in zones]), len(self._kinds))
+            masses = stages.by_kind(b"".join([each.masses for each in zones]), len(zones))
             for each, result in zip(zones, stages.fuse(masses, self._fusion).T.tolist(), strict=True):
                 each.alarm.fused, each.is_unfused = result, False
 
@@ -77,7 +77,7 @@ class Batcher:
         rows, smoothed, pooled = stages.pool(batch.rows, scores, news)
         if not rows:
             return
-        masses = stages.by_kind(pooled, len(self._kinds))
+        masses = stages.by_kind(pooled, len(rows))
         fused = stages.fuse(masses, self._fusion)
         if observer or self._scorer.zone_models:
             features = features[[slot.zone in news for _, slot, _, _, score in batch.rows if score is PENDING]]

@@ -57,9 +57,9 @@ def pool(
     return kept, smoothed, masses
 
 
-def by_kind(masses: bytes | bytearray, kinds: int) -> Floats:
+def by_kind(masses: bytes | bytearray, zones: int) -> Floats:
     """Zones' masses that lie end to end, in the shape (kinds, 2, zones)."""
-    return np.ascontiguousarray(np.frombuffer(masses).reshape(-1, 2 * kinds).T).reshape(kinds, 2, -1)
+    return np.ascontiguousarray(np.frombuffer(masses).reshape(zones, -1).T).reshape(-1, 2, zones)
 
 
 def fuse(masses: Floats, fusion: Fusion, quiet_kinds_abstain: bool = True) -> Floats:

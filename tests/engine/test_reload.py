@@ -43,6 +43,15 @@ def test_reloads_that_rebuild_some_zones_or_all_change_no_event(seed):
     assert told(reloaded) == told(steady)
 
 
+def test_a_scrape_that_began_before_a_reload_may_go_on_with_the_old_engine():
+    room = Room(*SENSORS)
+    room.run(20, {})
+    old = room.engine
+    reload(room, [*SENSORS, analog("flame", zone="hall")]).run(20, {"flame": None})
+    room.engine.step([], room.engine.now)
+    assert old.zone_status("room") == room.engine.zone_status("room")
+
+
 def test_only_the_zones_that_changed_are_rebuilt():
     room = Room(*SENSORS)
     assert reload(room, [*SENSORS, binary("heat", zone="hall")]).engine.new_zones == ["hall"]

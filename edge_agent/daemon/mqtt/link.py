@@ -317,11 +317,11 @@ class MqttLink:
         return self.saving(partial(self._dispatch, messages, arrived, missed))
 
     def _dispatch(self, messages: list[Message], arrived: float, missed: bool = False) -> None:
-        handlers = self._handlers
-        own = [message for message in messages if message[0] in handlers]
+        handlers, topics = self._handlers, [message[0] for message in messages]
+        own = [] if handlers.keys().isdisjoint(topics) else [each for each in messages if each[0] in handlers]
         if own:
             messages = [message for message in messages if message[0] != self._kept.topic]
-        if self._watched:
+        if self._watched and self._watched[0] in "".join(topics):  # one search spares most batches the loop
             prefix, watcher = self._watched
             for topic, payload, retained in messages:
                 if topic.startswith(prefix):
