@@ -40,6 +40,13 @@ HEAVY = {
 }  # fmt: skip
 
 
+def census_of(agent, folder):
+    (path := folder / "census.json").unlink(missing_ok=True)
+    agent.process.send_signal(signal.SIGUSR1)
+    agent.wait(path.exists)
+    return json.loads(path.read_text())
+
+
 @pytest.mark.parametrize("https", [False, True])
 def test_a_scalar_site_tells_of_a_fire_without_heavy_modules_and_with_one_copy_of_the_certificates_at_most(
     https, mosquitto, start_agent, connect, cleanup, tmp_path
@@ -56,13 +63,12 @@ def test_a_scalar_site_tells_of_a_fire_without_heavy_modules_and_with_one_copy_o
         sensor=[sensor("panel", "contact"), sensor("smoke", "smoke")],
         notify=[receiver.notify("sms"), receiver.notify("push")],
     )
+    at_start = census_of(agent, tmp_path)
     connect(mosquitto).publish("plant/panel", "ON")
     receiver.wait(state="fire")
+    assert census_of(agent, tmp_path)["modules"] == at_start["modules"]  # an upgrade may have replaced the files
     assert [agent.get(path)[0] for path in ("/metrics", "/api/status", "/api/zone?id=bay1")] == [200] * 3
-
-    agent.process.send_signal(signal.SIGUSR1)
-    agent.wait((tmp_path / "census.json").exists)
-    census = json.loads((tmp_path / "census.json").read_text())
+    census = census_of(agent, tmp_path)
     assert HEAVY & set(census["modules"]) == set()
     assert (census["sources"], census["certificates"]) == ([], int(https))
 
