@@ -1,14 +1,15 @@
-"""The CPU time and memory that reading a recording takes, beside pandas doing the same job.
+"""The CPU time and memory that reading and writing users' tables take, beside pandas doing the same job.
 
-The job is to give each reading as (seconds since the first, sensor, number), in order of time. pandas is told the
-file's layout, and checks nothing. All files are simulated. Each figure is the best of several fresh processes, less
-the time for imports.
+    python benchmarks/tables.py --pandas PYTHON_WITH_PANDAS
 
-    python benchmarks/tables.py --pandas PYTHON_WITH_PANDAS --other PYTHON_WITH_ANOTHER_VERSION
+The job for a recording is to give each reading as (seconds since the first, sensor, number), in order of time. pandas
+is told the file's layout, and checks nothing. All files are simulated. Each run is a fresh process, less the time for
+imports. Last come whole commands, with their start-up.
 """
 
 import argparse
 import json
+import random
 import resource
 import subprocess
 import sys
@@ -24,6 +25,15 @@ INFLUX = """#group,false,false,true,true,false,false,true,true
 #datatype,string,long,dateTime:RFC3339,dateTime:RFC3339,dateTime:RFC3339,double,string,string
 #default,_result,,,,,,,
 ,result,table,_start,_stop,_time,_value,_field,_measurement"""
+NOISE = random.Random(1)
+SITE = {
+    "site": "bench",
+    "timezone": "UTC",
+    "sensor": [
+        {"id": s, "zone": f"z{n // 4}", "kind": "heat", "unit": "degC", "topic": s} for n, s in enumerate(NAMES)
+    ],
+}
+FEATURES, WRITING = "Features, for `advise`", "Writing, as `record` does"
 SPAN = "2027-01-31T09:00:00Z,2027-02-28T09:00:00Z"
 
 
@@ -32,7 +42,7 @@ def clock(step, form="%FT%TZ"):
 
 
 def value(step, n):
-    return f"{20 + n / 4 + (step * 7919 + n) % 300 / 100:.2f}"
+    return f"{NOISE.gauss(20 + n / 4 + abs(step % 8640 - 4320) / 1000, 0.1):.2f}"
 
 
 def state(step, n):
@@ -75,6 +85,21 @@ FILES = {
         ("_time", "_field", "_value"),
     ),
     "Grafana, with units": (",".join(["Time", *NAMES]), lambda steps: wide(steps, "%F %T", " °C"), ("Time",)),
+    "Semicolons, decimal commas": (
+        ";".join(["time", *NAMES]),
+        lambda steps: (line.replace(",", ";").replace(".", ",") for line in wide(steps, "%F %T")),
+        ("time",),
+    ),
+    "Every cell in quotes": (
+        "time,sensor,value",
+        lambda steps: (f'"{clock(step)}","s{n}","{value(step, n)}"' for step, n in by_time(steps)),
+        ("time", "sensor", "value"),
+    ),
+    FEATURES: (
+        ",".join(["label", *(f"{name}.level" for name in NAMES)]),
+        lambda steps: (f"class{step % 3}{line}" for step, line in enumerate(wide(steps, ""))),
+        (),
+    ),
     "Wide, as .xlsx": (",".join(["time", *NAMES]), lambda steps: wide(steps, "%F %T"), ("time",)),
 }
 
@@ -96,25 +121,48 @@ def write(name, readings, folder):
     return folder / "r.xlsx"
 
 
-def agent(name, path):
+def readings_to_write(count):
+    return [(step * 10 + n / 81, NAMES[n], float(value(step, n))) for step, n in by_time(count // SENSORS)]
+
+
+def agent(name, path, count):
+    from edge_agent.analysis.reader import read_table
     from edge_agent.config.site import parse_site
-    from edge_agent.ingest.recording import Recording
+    from edge_agent.ingest.recording import Recording, RecordingWriter
 
-    sensors = [{"id": sensor, "zone": "z", "kind": "heat", "unit": "degC", "topic": sensor} for sensor in NAMES]
-    site = parse_site({"site": "bench", "sensor": sensors})
-    return lambda: sum(map(len, Recording(path, site)))
+    def write():
+        with RecordingWriter(path, site, START) as writer:
+            writer.write(readings)
+        return len(readings)
+
+    site = parse_site(SITE)
+    if name == WRITING:
+        readings = readings_to_write(count)
+        return write
+    return lambda: read_table(path).values.size if name == FEATURES else sum(map(len, Recording(path, site)))
 
 
-def pandas(name, path):
+def pandas(name, path, count):
     import pandas as pd
+
+    def write():
+        table = pd.DataFrame(readings, columns=["time", "sensor", "value"])
+        table.assign(time=pd.to_datetime(table["time"] + START, unit="s").dt.round("us")).to_csv(path, index=False)
+        return len(table)
+
+    if name == WRITING:
+        readings = readings_to_write(count)
+        return write
+    if name == FEATURES:
+        return lambda: pd.read_csv(path).drop(columns="label").to_numpy().size
 
     def read():
         header, _, (moment, *long) = FILES[name]
         if path.suffix == ".xlsx":
             table = pd.read_excel(path, engine="calamine")
         else:
-            columns = [moment, *long] if long else None
-            table = pd.read_csv(path, skiprows=header.count("\n"), usecols=columns, na_values=["unavailable"])
+            columns, marks = [moment, *long] if long else None, {"sep": ";", "decimal": ","} if ";" in header else {}
+            table = pd.read_csv(path, skiprows=header.count("\n"), usecols=columns, na_values=["unavailable"], **marks)
         if "seconds" not in name:
             times = pd.to_datetime(table[moment], format="ISO8601")
             table[moment] = (times - times.min()).dt.total_seconds()
@@ -132,45 +180,52 @@ def pandas(name, path):
     return read
 
 
-def once(reader, name, path):
-    read = {"agent": agent, "pandas": pandas}[reader](name, Path(path))
-    started, count = time.process_time(), read()
+def once(reader, name, path, count):
+    job = {"agent": agent, "pandas": pandas}[reader](name, Path(path), int(count))
+    started = time.process_time()
+    assert job() == int(count)
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = time.process_time() - started + children.ru_utime + children.ru_stime
     own = next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-    print(json.dumps([seconds, (own + children.ru_maxrss) / 1024, count]))
+    print(json.dumps({"CPU-s": seconds, "MB": (own + children.ru_maxrss) * 1024 / 1e6}))
 
 
-def measure(python, reader, name, path, options):
-    command = [python, __file__, "--once", reader, name, str(path)]
-    runs = [subprocess.run(command, capture_output=True, text=True, check=False) for _ in range(options.runs)]
-    if runs[0].returncode:
-        return "failed"
-    seconds, megabytes, count = min(json.loads(run.stdout) for run in runs)
-    assert count == options.readings
-    return f"{seconds:.2f} s, {megabytes:.0f} MB"
+def measure(folder, options):
+    import tomli_w
+    from timing import AGENT, RUNS, show_runs, time_command
+
+    readers = {"agent": sys.executable} | ({"pandas": options.pandas} if options.pandas else {})
+    for name in (name for name in (*FILES, WRITING) if options.only in name):
+        path = folder / "r.csv" if name == WRITING else write(name, options.readings, folder)
+        commands = [
+            [python, __file__, "--once", reader, name, path, str(options.readings)]
+            for reader, python in readers.items()
+        ]
+        runs = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(RUNS)]
+        print(name)
+        for reader, own in zip(readers, zip(*runs, strict=True), strict=True):
+            show_runs(reader, own)
+    (site := folder / "site.toml").write_text(tomli_w.dumps(SITE))
+    for count in (1000, options.readings) if options.only in "commands" else ():
+        print(f"Whole commands, on {count:,} values")
+        time_command(
+            "replay, of Home Assistant's", *AGENT, "replay", "-c", site, write("Home Assistant", count, folder)
+        )
+        time_command("advise", *AGENT, "advise", write(FEATURES, count, folder))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--readings", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--only", default="", help="the files with this in their name")
+    parser.add_argument("--only", default="", help="the files with this in their name, or `commands`")
     parser.add_argument("--pandas", help="a Python that has pandas and python-calamine")
-    parser.add_argument("--other", help="a Python that has another version of the agent")
-    parser.add_argument("--once", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--once", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.once:
         once(*options.once)
-        return
-    readers = {"agent": (sys.executable, "agent"), "pandas": (options.pandas, "pandas")}
-    readers["other version"] = options.other, "agent"
-    readers = {title: reader for title, reader in readers.items() if reader[0]}
-    print(f"{'':24}", *(f"{title:18}" for title in readers))
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in (name for name in FILES if options.only in name):
-            path = write(name, options.readings, Path(scratch))
-            print(f"{name:24}", *(f"{measure(*each, name, path, options):18}" for each in readers.values()), flush=True)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(Path(scratch), options)
 
 
 if __name__ == "__main__":

@@ -35,15 +35,25 @@ class Cells:
 
     @classmethod
     def split(cls, lines: str, delimiter: str, width: int) -> Self | None:
-        """A row for each line. None unless each has so many cells, and ends with a line feed."""
+        """A row for each line. None unless each has so many cells and a line feed, and quotes only enclose cells."""
         text = lines.encode() + bytes(WIDEST)
         letters = np.frombuffer(text, np.uint8)
         is_line_end = letters == ord("\n")
         ends = np.flatnonzero(is_line_end | (letters == ord(delimiter)))
-        if len(ends) != width * np.count_nonzero(is_line_end) or not is_line_end[ends[width - 1 :: width]].all():
+        if (
+            not lines.endswith("\n")
+            or len(ends) != width * np.count_nonzero(is_line_end)
+            or not is_line_end[ends[width - 1 :: width]].all()
+        ):
             return None
         starts = np.concatenate(([0], ends[:-1] + 1))
-        return cls(text, starts, ends - starts).in_rows(width) if lines.endswith("\n") else None
+        if '"' in lines:
+            is_quote = letters == ord('"')
+            is_quoted = is_quote[starts] & is_quote[ends - 1] & (ends - starts > 1)
+            if 2 * np.count_nonzero(is_quoted) != np.count_nonzero(is_quote):
+                return None
+            starts, ends = starts + is_quoted, ends - is_quoted
+        return cls(text, starts, ends - starts).in_rows(width)
 
     def in_rows(self, width: int) -> Self:
         return type(self)(self.text, self.starts.reshape(-1, width), self.lengths.reshape(-1, width))

@@ -29,6 +29,8 @@ CellReader: TypeAlias = Callable[[str], Value | Path | None]
 def spell(value: Value, as_sent: bool) -> tuple[str, str]:
     """The suffix, with its dot, and the cell. `as_sent` says that the sensor's values need no conversion."""
     match value:
+        case float():  # nearly all are, and each further case takes as long as writing one
+            pass
         case Cached(number):
             return ".cached", repr(number)
         case Supply(volts):

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Self, TextIO, TypeAlias
 
@@ -95,9 +96,8 @@ class RecordingWriter:
         self._rows.writerow(("time", "sensor", "value"))
 
     def write(self, readings: Iterable[Reading]) -> None:
-        for t, sensor, value in readings:
-            suffix, cell = spell(value, sensor in self._as_sent)
-            self._write_row(t, sensor + suffix, cell)
+        spelled = ((t, sensor, spell(value, sensor in self._as_sent)) for t, sensor, value in readings)
+        self._rows.writerows(self._row(t, sensor + suffix, cell) for t, sensor, (suffix, cell) in spelled)
 
     def write_frame(self, t: float, sensor: str, payload: bytes) -> None:
         self._frames += 1
@@ -105,11 +105,11 @@ class RecordingWriter:
         name = self._frame_folder / f"{self._frames:07d}.{extension}"
         (self.path.parent / self._frame_folder).mkdir(exist_ok=True)
         (self.path.parent / name).write_bytes(payload)
-        self._write_row(t, sensor, f"./{name.as_posix()}")
+        self._rows.writerow(self._row(t, sensor, f"./{name.as_posix()}"))
 
     def mark(self, t: float) -> None:
         """A row with only a time, so that the clock starts or runs on while no sensor speaks."""
-        self._write_row(t, "", "")
+        self._rows.writerow(self._row(t, "", ""))
 
     def flush(self) -> None:
         self._file.flush()
@@ -123,6 +123,13 @@ class RecordingWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _write_row(self, t: float, name: str, cell: str) -> None:
-        time = datetime.fromtimestamp(t + self._epoch, UTC).isoformat(timespec="microseconds")
-        self._rows.writerow((time.replace("+00:00", "Z"), f"'{name}" if name.startswith(tuple("=-@'")) else name, cell))
+    def _row(self, t: float, name: str, cell: str) -> tuple[str, str, str]:
+        whole, fraction = divmod(t + self._epoch, 1)
+        carried, micros = divmod(round(fraction * MICROS), MICROS)
+        time = f"{_second(whole + carried)}.{str(micros).zfill(6)}Z"
+        return time, f"'{name}" if name.startswith(("=", "-", "@", "'")) else name, cell
+
+
+@lru_cache(maxsize=1)
+def _second(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, UTC).isoformat().removesuffix("+00:00")

@@ -164,13 +164,13 @@ class TableReader:
                 yield from (block for block in self._other_blocks(text, many_tables) if block.lines)
 
     def _plain_block(self, text: str) -> Block | None:
-        """Where every line is a full row without quotes, splitting is several times faster than the csv module."""
+        """Where every line is a full row, as it is in most files, splitting is several times faster than the csv module."""
         mark, width = self._delimiter, len(self.keys)
-        if self._after_gap or '"' in text or "#" in text or (" " in text and f"{mark} " in text):
+        if self._after_gap or "#" in text or (" " in text and (f"{mark} " in text or '" ' in text)):
             return None
         text = text.replace("\r\n", "\n") if "\r" in text else text
         cells = None if "\r" in text else Cells.split(text, mark, width)
-        if cells is None or (not cells.lengths[:, 0].all() and f"\n{mark * (width - 1)}\n" in f"\n{text}"):
+        if cells is None or not (cells.lengths[:, 0].all() or cells.lengths.any(axis=1).all()):
             return None
         return Block(cells, range(self._lines_read + 1, self._lines_read + 1 + len(cells)))
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import zipfile
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +61,15 @@ def _save(sheet: CalamineSheet, path: Path) -> None:
             csv.writer(file, lineterminator="\n").writerows(rows)
 
 
+@lru_cache(maxsize=1 << 16)  # a sensor gives the same values again and again
+def _number(cell: float) -> str:
+    text = str(int(cell)) if cell.is_integer() else repr(cell)
+    return text + "0" * (text[-4:-3] == ".")  # 1.2340 cannot be taken for a number with a thousands separator
+
+
 def _text(cell: Any) -> str:
     if isinstance(cell, float):
-        text = str(int(cell)) if cell.is_integer() else repr(cell)
-        return text + "0" * (text[-4:-3] == ".")  # 1.2340 cannot be taken for a number with a thousands separator
+        return _number(cell)
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"

@@ -1,5 +1,7 @@
 """Cells that are read as arrays give what their strings would."""
 
+import csv
+import io
 import math
 
 import pytest
@@ -44,11 +46,12 @@ def test_equal_cells_are_gathered_beside_one_that_is_very_long():
 
 
 @seeded
-@given(st.text(",\né1", max_size=12), st.integers(1, 3))
-def test_lines_are_split_only_if_each_is_a_whole_row(text, width):
-    rows = [line.split(",") for line in text.splitlines()]
-    found = Cells.split(text, ",", width)
-    if text.endswith("\n") and all(len(row) == width for row in rows):
-        assert [found.at(number).strings() for number in range(len(found))] == rows
+@given(st.lists(st.lists(st.sampled_from(["", "é", "1", '"1"', '""', '"', 'a"b"', '"a""b"']), min_size=2, max_size=3)))
+def test_lines_are_split_as_the_csv_module_would_or_not_at_all(rows):
+    text = "".join(",".join(row) + "\n" for row in rows)
+    found = Cells.split(text, ",", 2)
+    if rows and all(len(row) == 2 and {*row} <= {"", "é", "1", '"1"', '""'} for row in rows):
+        assert [found.at(number).strings() for number in range(len(found))] == [*csv.reader(io.StringIO(text))]
     else:
         assert found is None
+    assert Cells.split(text + "1,1", ",", 2) is None
