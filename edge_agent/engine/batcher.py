@@ -59,6 +59,11 @@ class Batcher:
         if self.batch.rows:
             self._process(set(), None, False)
 
+    def replace(self, old: ZoneSlot, new: ZoneSlot) -> None:
+        """While no row waits."""
+        group = self._groups[new] = self._groups.pop(old)
+        group[group.index(old)] = new
+
     def catch_up(self, zone: ZoneSlot) -> None:
         """Bring its belief up to date. Its neighbours share the call, since whoever looks at one looks at all."""
         self.score_waiting()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from edge_agent.config.base import did_you_mean
+from edge_agent.config.sensor import Sensor
 from edge_agent.config.site import Site
 from edge_agent.config.zone import Zone
 from edge_agent.engine import snapshot, stages, walk_tests
@@ -319,16 +320,20 @@ class Engine:
     def replace_zones(self, state: dict[str, Any], downtime: dict[str, float]) -> list[Event]:
         """Like `restore`, between two steps, for the zones in the snapshot. The others run on untouched."""
         zones, now = snapshot.parse(state), self._intake.now
-        self.carry_over(len(self._unmoved))
+        names = [name for name in zones if name in self._zones]
+        self._fetch(names)
         self._batcher.score_waiting()
-        old = [zone for name, zone in self._zones.items() if name in zones]
-        self._build({name: zone for name, zone in self._zones.items() if name not in zones}, now)
+        old = [self._zones[name] for name in names]
+        for name, before in zip(names, old, strict=True):
+            zone = self._zones[name] = self._new_zone(before.alarm.keys, self.site.zones[name], now)
+            self._batcher.replace(before, zone)
+            for slot, was in zip(zone.slots, before.slots, strict=True):
+                slot.model, slot.monitor.reliability.performance = was.model, was.monitor.reliability.performance
+                self._slots[slot.sensor.id] = slot
         self._shelves = self._shelves.without(zones)
-        self._intake = Intake(self._slots, self._counts, now, self._intake.deadlines)
-        self._use(self.models)
         self._move({}, old, [])
         gaps = {name: downtime.get(name, 0.0) for name in zones}
-        self._load(zones, {name: now - gap for name, gap in gaps.items()}, gaps, self.new_zones)
+        self._load(zones, {name: now - gap for name, gap in gaps.items()}, gaps, names)
         return self._drain()
 
     def _build(self, reusable: dict[str, ZoneSlot], now: float) -> None:
@@ -338,12 +343,14 @@ class Engine:
         for name, sensors in site.zones.items():
             keys, zone = tables.get(name) or Zone(id=name), reusable.get(name)
             if not (zone and zone.is_made_of(keys, sensors)):
-                alarm = ZoneAlarm(keys, sensors, site.fusion, self._calendar, self._buffer, now)
-                zone = ZoneSlot(alarm, self._kinds, now)
+                zone = self._new_zone(keys, sensors, now)
                 self.new_zones.append(name)
             self._zones[name] = zone
         self._slots = {slot.sensor.id: slot for zone in self._zones.values() for slot in zone.slots}
         self._started = self._switched_at = now
+
+    def _new_zone(self, keys: Zone, sensors: list[Sensor], now: float) -> ZoneSlot:
+        return ZoneSlot(ZoneAlarm(keys, sensors, self.site.fusion, self._calendar, self._buffer, now), self._kinds, now)
 
     def _use(self, models: Models) -> None:
         scorer = Scorer(self.site, self._slots.values(), models, self._counts)

@@ -164,7 +164,7 @@ class TableReader:
                 yield from (block for block in self._other_blocks(text, many_tables) if block.lines)
 
     def _plain_block(self, text: str) -> Block | None:
-        """Where every line is a full row, as it is in most files, splitting is several times faster than the csv module."""
+        """Where every line is a full row, splitting is several times faster than the csv module."""
         mark, width = self._delimiter, len(self.keys)
         if self._after_gap or "#" in text or (" " in text and (f"{mark} " in text or '" ' in text)):
             return None

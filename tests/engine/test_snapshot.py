@@ -57,6 +57,19 @@ def test_a_zone_that_a_backup_replaces_while_a_reload_is_prepared_still_alarms()
     assert room.say("smoke", 1.0).state == "fire"
 
 
+def test_a_zone_that_is_replaced_by_its_own_state_goes_on_as_if_it_had_not_been():
+    def story(is_replaced):
+        room = Room("smoke", "heat", analog("gas", zone="store"), analog("flame", zone="store")).run(300)
+        if is_replaced:
+            room.events += room.engine.replace_zones(room.engine.snapshot(["store"]), {})
+        room.run(60, {"gas": ramp(2, 30), "flame": ramp(2, 30), "smoke": ramp(0.5, 30)})
+        told = [(event.t, event.zone, event.state, round(event.belief, 4)) for event in room.of("zone")]
+        return told, [room.engine.factors(name) for name in ("gas", "flame")]
+
+    assert story(True) == story(False)
+    assert ("store", "fire") in [each[1:3] for each in story(True)[0]]
+
+
 def test_a_detector_that_is_still_shelved_keeps_its_alarm_over_a_long_stop():
     room = Room(binary("smoke")).act("shelve", sensor="smoke", seconds=7200).say("smoke", 1.0)
     assert restarted(room, binary("smoke"), downtime=3600).act("unshelve", sensor="smoke").state == "fire"
