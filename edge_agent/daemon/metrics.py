@@ -91,9 +91,8 @@ class Metrics(Collector):
     async def _scrape(self, request: web.Request) -> web.Response:
         async with self._scraping:
             of_site = await _site_gauges(self._live)
-        return web.Response(
-            body=generate_latest(self._registry) + of_site.encode(), headers={"Content-Type": CONTENT_TYPE}
-        )
+        body = b"".join([generate_latest(self._registry), *of_site])
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_detection()
@@ -178,13 +177,16 @@ def _quoted(label: str) -> str:
     return '"' + label.replace("\\", r"\\").replace('"', r"\"") + '"'  # names hold no line breaks
 
 
-async def _site_gauges(live: LiveSite) -> str:
+async def _site_gauges(live: LiveSite) -> Iterable[bytearray]:
     """Each zone's and sensor's metrics, written a slice at a time, so that readings are handled meanwhile."""
     site, engine = live.site, live.engine
-    lines: dict[str, list[str]] = {name: [] for name in SITE_GAUGES}
+    texts = {
+        name: bytearray(f"# HELP edge_agent_{name} {meaning}\n# TYPE edge_agent_{name} gauge\n".encode())
+        for name, meaning in SITE_GAUGES.items()
+    }
 
     def add(name: str, labels: str, value: float) -> None:
-        lines[name].append(f"edge_agent_{name}{{{labels}}} {value:.6g}\n")
+        texts[name] += f"edge_agent_{name}{{{labels}}} {value:.6g}\n".encode()
 
     for count, name in enumerate(dict.fromkeys(sensor.zone for sensor in site.sensor), 1):
         zone, labels = engine.zone_status(name), f"zone={_quoted(name)}"
@@ -211,7 +213,4 @@ async def _site_gauges(live: LiveSite) -> str:
             add("sensor_age_seconds", labels, live.now() - sensor.last_heard)
         if count % ITEMS_PER_TURN == 0:
             await asyncio.sleep(0)
-    return "".join(
-        f"# HELP edge_agent_{name} {meaning}\n# TYPE edge_agent_{name} gauge\n{''.join(lines[name])}"
-        for name, meaning in SITE_GAUGES.items()
-    )
+    return texts.values()

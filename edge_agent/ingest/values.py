@@ -68,8 +68,8 @@ class Converter:
     def __init__(self, sensor: Sensor) -> None:
         self._sensor = sensor
         self._words = {normal_form(word): number for word, number in sensor.values.items()}
-        self._sentinels = {normal_form(word) for word in sensor.invalid}
-        self._ignored = {normal_form(word) for word in sensor.ignore}
+        self._sentinels = tuple(map(normal_form, sensor.invalid))  # an empty set would take 216 bytes
+        self._ignored = tuple(map(normal_form, sensor.ignore))
         self._to_unit = self._unit_converter(sensor.device_unit)
         self._named_unit = ""  # the last that a message named
         self._from_named_unit = self._to_unit

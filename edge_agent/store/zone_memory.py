@@ -2,7 +2,6 @@
 
 import time
 import zlib
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,17 +28,18 @@ class PastState(NamedTuple):
 
 class ZoneMemory:
     def __init__(self) -> None:
-        self.states: deque[PastState] = deque(maxlen=STATES_KEPT)
-        self.actions: deque[TimedAction] = deque(maxlen=MOST_ACTIONS)
+        self.states: list[PastState] = []  # not deques, of which even an empty one takes 760 bytes
+        self.actions: list[TimedAction] = []
 
     def keep_state(self, engine: Engine, zone: str, chunk: int) -> None:
         self.states.append(PastState(engine.now, chunk, zlib.compress(orjson.dumps(engine.snapshot([zone])), 1)))
-        while self.actions and self.actions[0].t <= self.states[0].t:
-            self.actions.popleft()
+        del self.states[:-STATES_KEPT]
+        self.actions = [each for each in self.actions if each.t > self.states[0].t]
 
     def keep_action(self, event: ActionEvent) -> None:
         if event.by and (action := Action.of_event(event)):
             self.actions.append(TimedAction(t=event.t, by=event.by, action=action))
+            del self.actions[:-MOST_ACTIONS]
 
     def state_for(self, t: float) -> PastState | None:
         """The last one from before then or, if the agent is younger, its first."""
