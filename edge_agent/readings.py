@@ -15,6 +15,7 @@ KINDS = CAMERA_KINDS + SCALAR_KINDS  # those that have a model. A contact has de
 PictureFault: TypeAlias = Literal["frozen", "covered", "corrupt", "moved", "blurred"]
 Sight: TypeAlias = Literal["flame", "smoke"]
 Box: TypeAlias = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
+Size: TypeAlias = tuple[int, int]  # width and height
 FlagName: TypeAlias = Literal["offline", "warming", "test", "trouble", "low_battery"]
 
 
@@ -76,8 +77,12 @@ class StreamFrame(ABC):
     """A frame of a video, which needs no JPEG to be scored. `bytes(frame)` makes one. All but `len` may be slow."""
 
     @abstractmethod
-    def image(self, at_least: tuple[int, int] | None = None) -> tuple["Image", tuple[int, int]]:
-        """In RGB and no larger than `at_least` needs, with its height and width as sent. Raises InputError."""
+    def shape(self) -> tuple[int, int]:
+        """Its height and width as sent. Raises InputError."""
+
+    @abstractmethod
+    def image(self, size: Size | None = None) -> "Image":
+        """In RGB, at `size` or else as large as is of use. Raises InputError."""
 
     @abstractmethod
     def kept(self) -> "Payload":

@@ -65,7 +65,7 @@ class Model:
         self._reject = manifest.classes.index("reject") if "reject" in manifest.classes else None
         try:
             if manifest.kind in CAMERA_KINDS:
-                self._session = open_session(onnx, providers)
+                self._session = open_session(onnx, providers, arena=True)
             else:
                 self._session = _scalar_sessions.get(manifest.sha256) or open_session(onnx)
                 _scalar_sessions[manifest.sha256] = self._session
@@ -125,12 +125,13 @@ def _are_probabilities(answer: NDArray[np.float32], classes: int) -> bool:
     return answer.shape == (classes,) and answer.min() >= -1e-5 and math.isclose(answer.sum(), 1, abs_tol=1e-3)
 
 
-def open_session(onnx: bytes, providers: Sequence[str] = CPU) -> onnxruntime.InferenceSession:
+def open_session(onnx: bytes, providers: Sequence[str] = CPU, arena: bool = False) -> onnxruntime.InferenceSession:
+    """An `arena` keeps a run's memory for the next, which pays for a model of pictures."""
     options = onnxruntime.SessionOptions()
     # One thread and no spinning: the models are small, and an idle gateway must stay idle.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_cpu_mem_arena = False
+    options.enable_cpu_mem_arena = arena
     options.log_severity_level = 4  # its errors reach us as exceptions
     return onnxruntime.InferenceSession(onnx, options, providers=list(providers))
 

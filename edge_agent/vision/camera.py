@@ -5,7 +5,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from edge_agent.config.sensor import Sensor
@@ -20,10 +19,9 @@ from edge_agent.vision.frames import RgbFrame, decode_frame
 from edge_agent.vision.inputs import NEUTRAL, ModelOutput, ask, box_around, hottest_cells
 from edge_agent.vision.motion import FINE_SIZE, SETTLED, MotionWatcher, Sighting, strongest
 from edge_agent.vision.scene import Blocks, Scene
-from edge_agent.vision.views import CameraView, ThermalViews, rgb_view
+from edge_agent.vision.views import CameraView, ThermalViews, are_alike, rgb_view
 
 FORMAT = 1
-UNCHANGED_WITHIN = 8  # levels of 255, in every block
 SUSPECT = 0.2  # from this score on, no frame is skipped until the matter is settled
 SETTLED_RUNS = 4  # in a row that say fire
 SURE = 0.85  # under this score, the motion model must suspect something too
@@ -32,6 +30,7 @@ AGREES_FROM, AGREES_FOR_S, AGREED = 0.1, 2.0, 0.75
 PAST_LEVEL = 0.9  # the least score of a frame past alarm_at: a model may be earlier than that level, never later
 # A busy scene changes in every frame. The motion model follows that, so the picture model may rest in between.
 RUNS_PER_S, RUNS_AT_ONCE = 0.45, 6
+RESTS_UNDER_S = 1.3  # between frames. Where they are rarer, a rest would keep a large flame waiting
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,9 @@ class Camera:
     @property
     def suspect(self) -> bool:
         """True while more frames would help to settle something, or to follow it."""
-        return self._last.p_fire >= SUSPECT or bool(self._motion and self._motion.suspect)
+        # A flame that has just appeared has not flickered yet, and scores as a lamp.
+        doubted = self._p_fire >= SUSPECT and not self._flicker.knows_lamp
+        return doubted or self._last.p_fire >= SUSPECT or bool(self._motion and self._motion.wants_frames)
 
     @property
     def box(self) -> Box | None:
@@ -72,12 +73,13 @@ class Camera:
         """`calm` says that nothing else in the zone hints at a fire, so that the scene may be learned."""
         model, seconds = self.model, 0.0 if self._seen_at is None else max(now - self._seen_at, 0)
         runs_left = min(self._runs_left + RUNS_PER_S * seconds, RUNS_AT_ONCE)
-        resting = runs_left < 1 and self._may_rest(model, now)
+        resting = runs_left < 1 and seconds < RESTS_UNDER_S and self._may_rest(model, now)
         try:
             if resting and self._motion and not self._motion.is_due(now):
-                decode_frame(payload, self.sensor, (1, 1))  # as small as it goes, only to know that it is whole
+                decode_frame(payload, self.sensor, (1, 1), (8, 8))  # as small as it goes, only to know that it is whole
                 return replace(self._last, skipped=True)
-            frame = decode_frame(payload, self.sensor)
+            height, width, _ = model.manifest.input.shape
+            frame = decode_frame(payload, self.sensor, squeezed_to=(width, height))
             if isinstance(frame, RgbFrame):
                 view = rgb_view(frame, self.sensor, model.manifest.input.shape)
             else:
@@ -144,7 +146,7 @@ class Camera:
         if not self._motion:
             return False
         self._flicker.add(view.pixels, now)
-        return self._motion.watch(view.pixels, in_full, now)
+        return self._motion.watch(view.pixels, view.blocks, in_full, now)
 
     def _may_rest(self, model: Model, now: float) -> bool:
         """Only while the motion model is at work, and the picture model is not needed to settle a suspicion."""
@@ -161,7 +163,7 @@ class Camera:
         if self._scored is None or not settled:
             return False
         scored_by, blocks = self._scored
-        return scored_by is model and bool(np.abs(view.blocks - blocks).max() <= UNCHANGED_WITHIN)
+        return scored_by is model and are_alike(view.blocks, blocks)
 
     def _run(self, model: Model, view: CameraView, scene: Scene | None) -> ModelOutput:
         if scene and (hidden := scene.hidden(view.blocks)).any():

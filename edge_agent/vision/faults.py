@@ -1,6 +1,8 @@
 """Notices a camera that sends good frames and no longer shows its scene. Each fault is one small class."""
 
 import math
+from collections import deque
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,9 +12,11 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.readings import PictureFault
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.inputs import Pixels, Region, grown, masked_region
-from edge_agent.vision.views import CameraView
+from edge_agent.vision.scene import Blocks
+from edge_agent.vision.views import CameraView, are_alike
 
 FROZEN_FRAMES = 10
+CODINGS = 3  # of one picture, that are remembered
 CLOCK_SHARE = 0.06  # of the picture: the most that a clock and a caption take
 CLOCK_ROWS = 0.3  # of its rows
 TEXT_HEIGHT, TEXT_LEVELS = 0.09, 32  # the tallest line, and the least that a new digit changes a pixel
@@ -22,7 +26,7 @@ DECODER_GREY = 128  # what a decoder fills a picture with when it has no key fra
 GREY_WITHIN, GREY_SHARE = 3, 0.6
 
 SETTLED_S = 5.0  # a view must last this long to be the usual one
-COMPARED_EVERY_S = 1.9
+COMPARED_EVERY_S, STILL_COMPARED_EVERY_S = 1.9, 9.5
 CHANGED_S = 20.0
 USUAL_VIEW_S = 600.0
 NEW_VIEW_S = 86400.0  # after this long, a camera was turned on purpose
@@ -43,6 +47,21 @@ class _Streak:
         if self._frames <= 1:
             self._since = now
         return self._frames >= frames and now - self._since >= seconds
+
+
+class _RecentPictures:
+    """An encoder that is fed one picture may code it in a few ways by turns. Noise never brings a picture back."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._checksums: deque[int] = deque(maxlen=CODINGS if sensor.url else 1)
+        self._blocks: Blocks | None = None
+
+    def is_repeat(self, view: CameraView) -> bool:
+        before, self._blocks = self._blocks, view.blocks
+        if view.checksum not in self._checksums:
+            self._checksums.append(view.checksum)
+            return False
+        return are_alike(view.blocks, before)
 
 
 class _RunningClock:
@@ -76,15 +95,19 @@ class _UsualView:
         self._mask = sensor.mask
         self._usual: NDArray[np.complex64] | None = None
         self._last: NDArray[np.complex64] | None = None
+        self._usual_blocks: Blocks | None = None  # of the last frame compared, if it showed the usual view
         self._sharpness = 0.0
         self._checked_at = self._fault_since = -math.inf
         self._steady, self._moved, self._blurred, self._noise = _Streak(), _Streak(), _Streak(), _Streak()
         self._fault: PictureFault | None = None
 
-    def fault(self, pixels: Pixels, now: float) -> PictureFault | None:
+    def fault(self, view: CameraView, now: float) -> PictureFault | None:
         if 0 <= (seconds := now - self._checked_at) < COMPARED_EVERY_S:
             return self._fault
-        edges, sharpness = self._edges(pixels)
+        if 0 <= seconds < STILL_COMPARED_EVERY_S and are_alike(view.blocks, self._usual_blocks):
+            return None
+        self._usual_blocks = None
+        edges, sharpness = self._edges(view.pixels)
         steadiness = 0.0 if self._last is None else _agreement(edges, self._last)
         self._last, self._checked_at = edges, now
         settled = self._steady.lasted(steadiness > SAME_VIEW, now, 2, SETTLED_S)
@@ -103,6 +126,7 @@ class _UsualView:
             self._fault_since = now
         self._fault = "blurred" if blurred else "moved" if moved else None
         if agreement >= OTHER_VIEW and not soft:
+            self._usual_blocks = view.blocks
             share = -math.expm1(-min(max(seconds, 0), 60) / USUAL_VIEW_S)
             self._usual = self._usual + np.float32(share) * (edges - self._usual)
             self._sharpness += share * (sharpness - self._sharpness)
@@ -128,10 +152,15 @@ def _halved(grey: Floats) -> Floats:
 
 
 def _smoothed(values: NDArray[np.complex64]) -> NDArray[np.complex64]:
-    for _ in range(2):
-        padded = np.pad(values, ((SHADING_BLOCKS, SHADING_BLOCKS), (0, 0)), "edge")
-        values = sliding_window_view(padded, 2 * SHADING_BLOCKS + 1, axis=0).mean(-1).T
-    return values
+    return _running_mean(values.shape[0]) @ values @ _running_mean(values.shape[1]).T
+
+
+@cache
+def _running_mean(length: int) -> NDArray[np.complex64]:
+    """As a matrix. Past each end, the last value is repeated."""
+    padded = np.pad(np.eye(length, dtype=np.complex64), ((SHADING_BLOCKS, SHADING_BLOCKS), (0, 0)), "edge")
+    mean: NDArray[np.complex64] = sliding_window_view(padded, 2 * SHADING_BLOCKS + 1, axis=0).mean(-1)
+    return mean
 
 
 def _gradient(grey: Floats) -> NDArray[np.complex64]:
@@ -159,8 +188,8 @@ class PictureFaults:
         self._repeats, self._blanks = _Streak(), _Streak()
         self._fires, self._grey = 0, False
         self._clock, self._view = _RunningClock(), _UsualView(sensor)
-        self._checksum: int | None = None
-        self.repeated = False  # the last frame was the one before it again
+        self._recent = _RecentPictures(sensor)
+        self.repeated = False  # the last frame was an earlier one again
 
     def reported(self, fault: PictureFault | None, p_fire: float) -> PictureFault | None:
         """A flame in a dark room, or the last frame of a camera that it destroyed, is evidence and no fault.
@@ -172,7 +201,7 @@ class PictureFaults:
 
     def check(self, view: CameraView, now: float) -> PictureFault | None:
         rgb = self._sensor.kind == "rgb"
-        self.repeated, self._checksum = view.checksum == self._checksum, view.checksum
+        self.repeated = self._recent.is_repeat(view)
         stopped = (rgb and self._clock.alone_changed(view.pixels)) or self.repeated
         self._grey = grey = rgb and (self._grey or not view.blank) and _is_decoder_grey(view)
         frozen = self._repeats.lasted(stopped, now, FROZEN_FRAMES, self._sensor.frozen_after)
@@ -181,7 +210,7 @@ class PictureFaults:
             return "corrupt"
         if covered or frozen:
             return "covered" if covered else "frozen"
-        return self._view.fault(view.pixels, now) if rgb and self._sensor.fixed and not (view.blank or grey) else None
+        return self._view.fault(view, now) if rgb and self._sensor.fixed and not (view.blank or grey) else None
 
 
 def _is_decoder_grey(view: CameraView) -> bool:

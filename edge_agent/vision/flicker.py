@@ -59,6 +59,11 @@ class Flicker:
         self._steady_frames = self._unseen_frames = 0
         self._added_at = self._unjudged_s = self._flickered_s = 0.0
 
+    @property
+    def knows_lamp(self) -> bool:
+        """True while the light that was judged last has been steady for long enough to need no more looks."""
+        return self._steady_frames >= FRAMES and not (self._unseen_frames or self._flickered_s)
+
     def add(self, pixels: Pixels, now: float) -> None:
         if self._repeats.is_repeat(pixels, now):
             return

@@ -24,7 +24,7 @@ from PIL import (
 
 from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
-from edge_agent.readings import Box, Payload, StreamFrame
+from edge_agent.readings import Box, Payload, Size, StreamFrame
 from edge_agent.vision import arrays, limits
 from edge_agent.vision.arrays import Floats
 
@@ -72,11 +72,17 @@ class ThermalFrame:
 Frame = RgbFrame | ThermalFrame
 
 
-def decode_frame(payload: Payload, sensor: Sensor, at_least: tuple[int, int] = DRAFT_SIZE) -> Frame:
-    """Read one payload, or raise InputError. A colour picture is made no larger than `at_least` needs."""
+def decode_frame(
+    payload: Payload, sensor: Sensor, at_least: Size = DRAFT_SIZE, squeezed_to: Size | None = None
+) -> Frame:
+    """Read one payload, or raise InputError. A colour picture is made no larger than `at_least` needs.
+
+    A caller that will resize it anyway says so in `squeezed_to`, since a stream's frame can get there in one step.
+    """
     if isinstance(payload, StreamFrame):
-        image, shape = payload.image(at_least if sensor.kind == "rgb" else None)
-        return RgbFrame(shape, image) if sensor.kind == "rgb" else _from_thermal_image(image, sensor)
+        if sensor.kind == "ir":
+            return _from_thermal_image(payload.image(), sensor)
+        return RgbFrame(payload.shape(), payload.image(squeezed_to))
     if len(payload) > MAX_FRAME_BYTES:
         raise InputError(f"the frame is larger than the limit of {MAX_FRAME_BYTES >> 20} MiB")
     if not payload:
@@ -187,7 +193,7 @@ def _from_array(values: Floats, sensor: Sensor) -> ThermalFrame:
     return ThermalFrame(arrays.to_celsius(values, sensor.unit or "degC", sensor.level), radiometric=True)
 
 
-def _from_image(payload: bytes, sensor: Sensor, at_least: tuple[int, int]) -> Frame:
+def _from_image(payload: bytes, sensor: Sensor, at_least: Size) -> Frame:
     reader = next((reader for signatures, reader in _READERS.items() if payload.startswith(signatures)), None)
     if reader is None:
         packed = ", nor a packed frame of a known resolution" if sensor.kind == "ir" else ""

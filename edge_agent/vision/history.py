@@ -32,7 +32,7 @@ class Repeats:
 
     def is_repeat(self, pixels: NDArray[np.uint8], now: float) -> bool:
         comparable = pixels.shape == self._picture.shape
-        change = largest_change(pixels, self._picture) if comparable else 0
+        change = int(difference(pixels, self._picture).max()) if comparable else 0
         if comparable and change <= REPEATED_WITHIN * self._change and 0 <= now - self._taken_at < REPEATED_FOR_S:
             return True
         if change or not comparable:
@@ -40,8 +40,9 @@ class Repeats:
         return False
 
 
-def largest_change(pixels: NDArray[np.uint8], others: NDArray[np.uint8]) -> int:
-    return int((np.maximum(pixels, others) - np.minimum(pixels, others)).max())
+def difference(pixels: NDArray[np.uint8], others: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    apart: NDArray[np.uint8] = np.maximum(pixels, others) - np.minimum(pixels, others)
+    return apart
 
 
 class History:

@@ -20,8 +20,9 @@ from edge_agent.inference.model import Model
 from edge_agent.readings import Box, Sight
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.flicker import blinking, has_flame_colour, is_in_colour
-from edge_agent.vision.history import Grey, History, Repeats, largest_change
+from edge_agent.vision.history import Grey, History, Repeats, difference
 from edge_agent.vision.inputs import NEUTRAL, Pixels, box_around, grown, slices
+from edge_agent.vision.scene import Blocks
 
 CELL = 8  # pixels to each of the model's answers
 CROP = 64
@@ -37,6 +38,8 @@ SETTLED_LOOK_EVERY_S = 0.95
 FIRST_LOOKS_EVERY_S = 0.18
 LIVE_LOOKS, LIVE_S = 4, 10.0  # a picture is live if this many looks saw movement in this time
 UNCHANGED_WITHIN = 5  # levels of 255, in every pixel of the small picture
+NOISE_WITHIN, NOISE_PEAKS = 18, 14  # the most that noise changes a pixel: in levels, and in times its mean
+BLOCKS_WITHIN = 3  # levels of green, which a codec keeps best
 MOVED_LEVELS, MOVED_ROWS = 5, 3  # a change that is neither noise nor a clock, in rows of cells
 CUT_LEVELS, CUT_SHARE = 20, 0.6  # this much change, in this much of the picture, is a new scene
 
@@ -52,6 +55,7 @@ class _Average(NamedTuple):
 # A clear flame is an alarm soon, and a doubtful one if it lasts. Smoke is slow, and so is what is taken for it.
 # Each level is at least 1.5 times the most that the training clips without fire reach.
 AVERAGES = (_Average("flame", 1, 0.75), _Average("flame", 5, 0.47), _Average("smoke", 5, 0.55))
+QUICKEST = 0
 _ANSWER = [SIGHTS.index(average.sees) for average in AVERAGES]
 _SECONDS = np.array([average.seconds for average in AVERAGES], np.float32)[:, None, None]
 MOST_LIGHTS, DOUBTFUL = 6, 0.3  # how many places are checked for blinking and colour, from which answer on
@@ -75,11 +79,11 @@ class _Scale:
         self.size, self.grey = image.size, _grey(image)
         self.history = History(self.grey, now)
         self.evidence = np.zeros((len(AVERAGES), image.height // CELL, image.width // CELL), np.float32)
+        self.hints = False  # at a flame: there is some evidence of one, and the last look upheld it
 
     def changes(self, before: Grey) -> Floats:
         """Each cell's mean change, less what the camera's noise explains."""
-        difference = np.maximum(self.grey, before) - np.minimum(self.grey, before)
-        cells = np.asarray(Image.fromarray(difference).reduce(CELL), np.float32)
+        cells = np.asarray(Image.fromarray(difference(self.grey, before)).reduce(CELL), np.float32)
         ordered = np.sort(cells[::2, ::2], axis=None)
         noise = min(float(ordered[len(ordered) // 2]), 4)
         return (cells - np.float32(2 * noise + 2)).clip(0)
@@ -118,12 +122,14 @@ class _Scale:
 
     def add(self, answers: Floats, seconds: float) -> None:
         """A flame leaps and a plume sways, so a cell may carry on the evidence of the one beside it."""
+        self.hints = False
         if not (answers.any() or self.evidence.any()):
             return
         share = np.minimum(-np.expm1(-seconds / _SECONDS), LARGEST_SHARE)
         near = np.array([grown(sight) for sight in answers])[_ANSWER]
         self.evidence += share * (near - self.evidence)
         self.evidence[self.evidence < 0.01] = 0
+        self.hints = bool(np.minimum(self.evidence[QUICKEST], near[QUICKEST]).max() >= FOLLOWED_AT)
 
 
 class MotionWatcher:
@@ -133,11 +139,17 @@ class MotionWatcher:
         self._scales: list[_Scale] = []  # the coarse one, then the fine one unless the picture is small
         self._restless = self._rested = np.zeros(0, np.float32)
         self._small: Pixels | None = None
+        self._blocks: Blocks = np.zeros(0, np.int16)
         self._seen_at = self._looked_at = -math.inf
         self._repeats = Repeats()
         self.sighting = Sighting(0.0)
-        self.suspect = False
+        self.suspect = self._hint = False
         self._changed_at: deque[float] = deque([-math.inf], maxlen=LIVE_LOOKS)
+
+    @property
+    def wants_frames(self) -> bool:
+        """Frames that are seconds apart show a small flame only faintly, so a hint of one is followed up at once."""
+        return self._hint or (self.suspect and self.sighting.sees == "smoke")
 
     def is_live(self, now: float) -> bool:
         """True if frames come often enough to compare, and things have been moving in them."""
@@ -148,22 +160,23 @@ class MotionWatcher:
             return now - self._looked_at >= FIRST_LOOKS_EVERY_S
         if self.sighting.p_fire > SETTLED and self.sighting.sees == "flame":
             return now - self._looked_at >= SETTLED_LOOK_EVERY_S
-        hurried = self.suspect and self.sighting.sees == "flame"
+        hurried = self._hint or (self.suspect and self.sighting.sees == "flame")
         return now - self._looked_at >= (SUSPECT_LOOK_EVERY_S if hurried else LOOK_EVERY_S)
 
-    def watch(self, small: Pixels, picture: Callable[[], Image.Image], now: float) -> bool:
+    def watch(self, small: Pixels, blocks: Blocks, picture: Callable[[], Image.Image], now: float) -> bool:
         """Take in a frame, and say whether the model ran. `picture` decodes it in full, which is often not needed."""
         gap, self._seen_at = now - self._seen_at, now
         if not 0 <= gap <= LONGEST_GAP_S:
-            self._scales, self.sighting, self.suspect, self._looked_at = [], Sighting(0.0), False, -math.inf
+            self._scales, self.sighting, self._looked_at = [], Sighting(0.0), -math.inf
+            self.suspect = self._hint = False
             if gap != math.inf:  # a slow camera is not decoded in full for nothing
                 return False
         if not self.is_due(now) or self._repeats.is_repeat(small, now):
             return False
         seconds, self._looked_at = now - self._looked_at, now
         ran = False
-        if self.suspect or not self._is_unchanged(small):
-            self._small, images = small.copy(), _scaled(picture(), self._sensor.mask)
+        if self.suspect or not self._is_unchanged(small, blocks):
+            self._small, self._blocks, images = small.copy(), blocks, _scaled(picture(), self._sensor.mask)
             if [image.size for image in images] != [scale.size for scale in self._scales]:
                 self._start(images, now)
                 return False
@@ -179,10 +192,15 @@ class MotionWatcher:
             scale.history.add(scale.grey, now, learn=self.sighting.p_fire < HELD_FROM)
         return ran
 
-    def _is_unchanged(self, small: Pixels) -> bool:
+    def _is_unchanged(self, small: Pixels, blocks: Blocks) -> bool:
+        """Noise that covers the picture may reach higher in single pixels, so long as it averages out of each block."""
         if not self._scales or self._small is None or self._small.shape != small.shape:
             return False
-        return largest_change(small, self._small) <= UNCHANGED_WITHIN
+        change = difference(small, self._small)
+        if (largest := int(change.max())) <= UNCHANGED_WITHIN:
+            return True
+        is_noise = largest <= NOISE_WITHIN and largest <= NOISE_PEAKS * change[::3].mean()
+        return bool(is_noise and np.abs(blocks[1] - self._blocks[1]).max() <= BLOCKS_WITHIN)
 
     def _start(self, images: list[Image.Image], now: float) -> None:
         self._scales = [_Scale(image, now) for image in images]
@@ -228,6 +246,11 @@ class MotionWatcher:
         brightness = fine.grey[CELL // 2 :: CELL, CELL // 2 :: CELL] / np.float32(255)
         interest = self._restless * (change > 0) * self._rested * (0.3 + brightness)
         evidence = fine.evidence.max(0)
+        coarse = self._scales[0].evidence[QUICKEST]
+        if (highest := coarse.max()) >= FOLLOWED_AT:  # the coarse picture may find a flame first
+            middle = (np.array(np.unravel_index(coarse.argmax(), coarse.shape)) + 1.5) * evidence.shape / coarse.shape
+            place = tuple(np.minimum(middle.astype(int), evidence.shape) - 1)
+            evidence[place] = max(evidence[place], highest)
         evidence[evidence < FOLLOWED_AT] = 0
         places: list[tuple[int, int]] = []
         for wanted, most in ((evidence, FOLLOWED_CROPS), (interest, NEW_CROPS)):
@@ -255,6 +278,7 @@ class MotionWatcher:
             sightings.append(Sighting(float(p_fire), sees, box))
         self.sighting = strongest(sightings)
         self.suspect = self.sighting.box is not None
+        self._hint = any(scale.hints for scale in self._scales)
 
 
 def strongest(sightings: Sequence[Sighting]) -> Sighting:
@@ -280,4 +304,5 @@ def _scaled(image: Image.Image, mask: Sequence[Rectangle]) -> list[Image.Image]:
     coarse = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1)
     if shrink < 1.4 or min(image.size) < CROP:
         return [coarse]
-    return [coarse, image.crop((0, 0, image.width // CELL * CELL, image.height // CELL * CELL))]
+    whole_cells = image.width // CELL * CELL, image.height // CELL * CELL
+    return [coarse, image if whole_cells == image.size else image.crop((0, 0, *whole_cells))]

@@ -20,6 +20,7 @@ from edge_agent.vision.levels import Levels, Peak
 from edge_agent.vision.scene import LONGEST_STEP_S, Blocks
 
 BLOCK = 4  # a flame on 0.5% of the picture fills several blocks, and sensor noise averages out of one
+ALIKE_WITHIN = 8  # levels of 255, in every block
 BLACK_BELOW = 20
 EDGELESS_BELOW = 6
 USUAL_TEMPERATURE_S = 600.0
@@ -34,6 +35,10 @@ class CameraView(NamedTuple):
     checksum: int  # of the decoded frame, so that a header with a fresh time does not hide a frozen picture
     blank: bool
     peak: Peak | None = None
+
+
+def are_alike(blocks: Blocks, others: Blocks | None) -> bool:
+    return others is not None and blocks.shape == others.shape and bool(np.abs(blocks - others).max() <= ALIKE_WITHIN)
 
 
 def rgb_view(frame: RgbFrame, sensor: Sensor, shape: Sequence[int]) -> CameraView:

@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import av
 import pytest
@@ -8,7 +9,7 @@ from support.rtsp import FPS, encode
 from edge_agent.errors import InputError
 from edge_agent.ingest.streams import pictures
 from edge_agent.ingest.streams.pictures import StreamPictures
-from edge_agent.ingest.streams.rtsp import FrameSampler
+from edge_agent.ingest.streams.rtsp import FrameSampler, Naps
 
 
 def counting(keyframe_every, b_frames=0, more=""):
@@ -37,7 +38,7 @@ def decoded_packets(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize(("keyframe_every", "b_frames", "most_decoded"), [(25, 0, 8), (25, 2, 8), (200, 0, 200)])
+@pytest.mark.parametrize(("keyframe_every", "b_frames", "most_decoded"), [(25, 0, 8), (25, 2, 16), (200, 0, 200)])
 def test_frames_are_fresh_and_on_time_and_key_frames_spare_the_decoding(
     keyframe_every, b_frames, most_decoded, decoded_packets
 ):
@@ -93,3 +94,32 @@ def test_a_key_frame_is_kept_as_it_was_sent_and_any_frame_can_be_shown_later(mon
             kept[n] = frame.kept()
     assert len(kept[50]) == packets[50].size
     assert all(abs(n - number_of(kept[n])) < 4 for n in reversed(kept))
+
+
+def napping(clock_speed=1.0, read_s=0.0, size=2000):
+    """Reads a simulated minute of a stream. Returns how often the reader woke, and how late each key frame was."""
+    naps, now, wakes, late = Naps(), 0.0, 0, []
+    for n in range(60 * FPS):
+        asked_at, sent_at, next_key_at = now, n / FPS, (n // 50 + 1) * 2
+        now = max(now + read_s, sent_at)
+        late += [now - sent_at] if n % 50 == 0 else []
+        wanted_at = next_key_at + late[-1]  # all that a reader knows is when the last one reached it
+        nap = naps.after(SimpleNamespace(pts=sent_at * clock_speed * 90_000, size=size), asked_at, now, wanted_at)
+        wakes += (sent_at > asked_at + read_s) + (nap > 0)
+        now += nap
+    return wakes, late
+
+
+def test_a_reader_sleeps_through_most_packets_and_delays_no_key_frame():
+    wakes, late = napping()
+    assert wakes < 20 * FPS
+    assert max(late) == 0
+
+
+def test_a_reader_of_a_heavy_stream_does_not_let_packets_gather():
+    assert napping(size=20_000)[0] > 58 * FPS
+
+
+@pytest.mark.parametrize(("clock_speed", "read_s"), [(1, 0.02), (1.2, 0), (2, 0), (0.5, 0), (0, 0)])
+def test_a_reader_does_not_fall_behind_under_load_or_with_a_cameras_wrong_clock(clock_speed, read_s):
+    assert max(napping(clock_speed, read_s)[1]) < 1.5

@@ -52,7 +52,7 @@ def holds(box, x, y):
     return box[0] <= x / SIZE[0] <= box[2] and box[1] <= y / SIZE[1] <= box[3] and box[2] - box[0] < 0.35
 
 
-@pytest.mark.parametrize(("grey", "seconds"), [(False, 4), (True, 8), not_yet(True, 4)])
+@pytest.mark.parametrize(("grey", "seconds"), [(False, 4), (True, 4)])
 def test_a_flame_of_one_percent_of_the_width_is_found_and_boxed_by_day_and_by_night(grey, seconds):
     score = first_fire(flame(), seconds, fps=5, start=-2, grey=grey)
     assert score.sees == "flame"

@@ -12,7 +12,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
 from edge_agent.errors import InputError
-from edge_agent.readings import Payload, StreamFrame
+from edge_agent.readings import Payload, Size, StreamFrame
 
 WIDEST = 960  # pixels: a flame of 1% of the width is still ten across
 MAX_PIXELS = 36_000_000  # 8K
@@ -26,29 +26,36 @@ class Picture(StreamFrame):
     def __init__(self, decode: Callable[[], Any], packed: "Picture | None" = None, size: int = 0) -> None:
         self._decode, self._packed, self._size = decode, packed, size
 
-    def image(self, at_least: tuple[int, int] | None = None) -> tuple[Image.Image, tuple[int, int]]:
-        if (frame := self._decode()) is None:
-            raise InputError("the stream's frame cannot be decoded")
-        shrink = max(frame.width / WIDEST, 1)
-        while at_least and min(frame.width / at_least[0], frame.height / at_least[1]) >= 2 * shrink:
-            shrink *= 2
-        size = max(round(frame.width / shrink), 1), max(round(frame.height / shrink), 1)
-        scaling = SCALING if shrink > 1 else None
+    def shape(self) -> tuple[int, int]:
+        frame = self._frame()
+        return frame.height, frame.width
+
+    def image(self, size: Size | None = None) -> Image.Image:
+        frame = self._frame()
+        if size is None:
+            width = min(frame.width, WIDEST)
+            size = width, max(round(frame.height * width / frame.width), 1)
+        elif frame.rotation % 180:
+            size = size[::-1]
+        scaling = SCALING if size[0] < frame.width else None
         (plane,) = VideoReformatter().reformat(frame, *size, "rgb24", interpolation=scaling, threads=1).planes
         image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGB", plane.line_size)
-        if frame.rotation:  # smoke must rise
-            image = image.rotate(frame.rotation, expand=True)
-        return image, (frame.height, frame.width)
+        return image.rotate(frame.rotation, expand=True) if frame.rotation else image  # smoke must rise
 
     def kept(self) -> Payload:
         return bytes(self) if self._packed is None else self._packed
 
     def __bytes__(self) -> bytes:
-        self.image()[0].save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+        self.image().save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
         return file.getvalue()
 
     def __len__(self) -> int:
         return self._size
+
+    def _frame(self) -> Any:
+        if (frame := self._decode()) is None:
+            raise InputError("the stream's frame cannot be decoded")
+        return frame
 
 
 def decoded(decoder: Any, packets: Iterable[Any]) -> Iterator[Any]:
@@ -81,10 +88,9 @@ class StreamPictures:
     def picture(self, packet: Any) -> Picture:
         """Of the packet that was added last."""
         assert self._group
-        if not (packet.is_keyframe and self._keys_stand_alone):
-            return Picture(cache(partial(self._decode_up_to, packet, *self._group)), size=packet.size)
-        decode = partial(self._decode_key, packet)
-        return Picture(cache(decode), Picture(decode, size=packet.size), packet.size)
+        alone = packet.is_keyframe and self._keys_stand_alone
+        packed = Picture(partial(self._decode_key, packet), size=packet.size) if alone else None
+        return Picture(cache(partial(self._decode_up_to, packet, *self._group)), packed, packet.size)
 
     def _decoder(self) -> Any:
         decoder = av.CodecContext.create(self._codec, "r")

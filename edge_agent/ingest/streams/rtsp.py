@@ -17,6 +17,11 @@ from edge_agent.tasks import in_thread
 
 EARLY = 0.75  # a key frame after this share of the period is taken, not waited past
 LATE = 1.25  # key frames up to this many periods apart are enough
+WAKE_EARLY_S = 0.02
+WAIT_S, LATELY_S, FRESH_WITHIN_S = 0.005, 2.0, 0.05
+RTP_CLOCK = 90_000  # ticks a second, for all video
+CLOCK_DRIFT_S = 0.0001  # that each packet may add
+SMALL_PACKET_BYTES = 8000  # a nap's worth of larger ones could fill the socket's buffer, and the camera would drop some
 
 
 async def read_stream(source: CameraSource, on_frame: OnFrame) -> None:
@@ -57,11 +62,18 @@ def _frames(source: CameraSource, stopped: threading.Event) -> Iterator[Picture]
             if not container.streams.video or not (decoder := container.streams.video[0].codec_context):
                 raise ConnectionError("the stream has no video that can be decoded")
             sampler = FrameSampler(StreamPictures(decoder.name, decoder.extradata))
+            naps, asked_at = Naps(), time.monotonic()
             for packet in container.demux(container.streams.video[0]):
                 if stopped.is_set():
                     return
-                if packet.size and (frame := sampler.take(packet, time.monotonic(), source.interval())):
+                if not packet.size:
+                    continue
+                now, period = time.monotonic(), source.interval()
+                if frame := sampler.take(packet, now, period):
                     yield frame
+                if seconds := naps.after(packet, asked_at, now, sampler.next_at(period)):
+                    time.sleep(seconds)
+                asked_at = time.monotonic()
     # PyAV's own messages hold the URL, and with it the password.
     except av.error.HTTPUnauthorizedError:
         raise LoginRefusedError from None
@@ -84,12 +96,46 @@ class FrameSampler:
             return None
         if packet.is_keyframe:
             self._key_at, self._next_key_at = now, 2 * now - self._key_at
-        key_is_too_late = self._taken_at + LATE * period < self._next_key_at < math.inf
-        if packet.is_keyframe:  # it is taken early to get back in step, since the frames after it cost more
-            wait = EARLY * (min(period, SUSPECT_PERIOD_S) if key_is_too_late else period)
+            # It is taken early to get back in step, since the frames after it cost more.
+            due = self._taken_at + EARLY * (min(period, SUSPECT_PERIOD_S) if self._key_is_late(period) else period)
         else:
-            wait = period if key_is_too_late else LATE * period
-        if now - self._taken_at < wait:
+            due = self._due_without_key(period)
+        if now < due:
             return None
         self._taken_at = now
         return self._pictures.picture(packet)
+
+    def next_at(self, period: float) -> float:
+        """When the next picture may come, which is any time until key frames have shown their pace."""
+        return min(self._due_without_key(period), self._next_key_at) if self._next_key_at < math.inf else -math.inf
+
+    def _key_is_late(self, period: float) -> bool:
+        return self._taken_at + LATE * period < self._next_key_at < math.inf
+
+    def _due_without_key(self, period: float) -> float:
+        return self._taken_at + (1 if self._key_is_late(period) else LATE) * period
+
+
+class Naps:
+    """Waking for each packet costs more than decoding the key frames, so between two pictures packets may gather.
+
+    A reader that is behind must not sleep. It is up to date if its packet's time stamp is as fresh as any so far, and
+    it has lately had to wait for a packet. A camera's wrong clock fools the first test, and load fools the second.
+    """
+
+    def __init__(self) -> None:
+        self._waited_at, self._least_age = -math.inf, math.inf
+        self._packet_bytes = 0.0  # a running mean
+
+    def after(self, packet: Any, asked_at: float, now: float, wanted_at: float) -> float:
+        """Seconds to sleep, if the next picture is wanted at `wanted_at`."""
+        self._packet_bytes += (packet.size - self._packet_bytes) / 50
+        if now - asked_at >= WAIT_S:
+            self._waited_at = now
+        if packet.pts is None or self._packet_bytes > SMALL_PACKET_BYTES or now - self._waited_at > LATELY_S:
+            return 0
+        age = now - packet.pts / RTP_CLOCK
+        self._least_age = min(age, self._least_age + CLOCK_DRIFT_S)
+        if age > self._least_age + FRESH_WITHIN_S:
+            return 0
+        return max(min(SUSPECT_PERIOD_S, wanted_at - now) - WAKE_EARLY_S, 0)
