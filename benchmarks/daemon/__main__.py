@@ -13,13 +13,16 @@ PARTS = ("scalars", "latency", "frames", "footprint", "reload", "replay")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (the default), or soak")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (the default), soak or streams")
     cache = Path.home() / ".cache/edge-agent-benchmarks/node-red"
     parser.add_argument("--node-red", type=Path, default=cache, help="where Node-RED is, or is to be installed")
     parser.add_argument("--minutes", type=float, default=30, help="of the soak")
     parser.add_argument("--rate", type=float, help="readings a second in the soak; default: half of capacity")
+    parser.add_argument(
+        "--clips", type=Path, help="for streams: a folder of NAME.mp4, with an index.csv of name, label and onset_s"
+    )
     options = parser.parse_args()
-    if unknown := set(options.parts) - {*PARTS, "soak"}:
+    if unknown := set(options.parts) - {*PARTS, "soak", "streams"}:
         parser.error(f"no such part: {', '.join(unknown)}")
 
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
