@@ -101,9 +101,7 @@ class Pipeline:
             return
         started = time.perf_counter()
         readings: list[Reading] = []
-        route = self.router.route
-        for topic, payload, retained in messages:
-            route(topic, payload, retained, arrived, readings)
+        self.router.route_all(messages, arrived, readings)
         if missed:
             readings = [(t, name, Missed(v.value) if type(v) is Cached else v) for t, name, v in readings]
         self._stages.wait.observe(self.now() - arrived)

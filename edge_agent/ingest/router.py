@@ -139,26 +139,32 @@ class Router:
             self._sparkplug.ask_again(now)
 
     def route(self, topic: str, payload: bytes, retained: bool, now: float, out: list[Reading]) -> None:
-        """Append what the message says to `out`. Never raises."""
-        route = self._routes.get(topic)
-        try:
-            if route is None:
-                if self._sparkplug and topic.startswith(SPARKPLUG_PREFIX):
-                    self._sparkplug.route(topic, payload, retained, now, out)
-                route = self._match_and_remember(topic)
+        """Append what the message says to `out`."""
+        self.route_all([(topic, payload, retained)], now, out)
+
+    def route_all(self, messages: Iterable[Message], now: float, out: list[Reading]) -> None:
+        """Never raises."""
+        find = self._routes.get
+        for topic, payload, retained in messages:
+            route = find(topic)
             try:
-                document = loads(payload) if len(payload) < route.quick_below else ABSENT
-            except JSONDecodeError:
-                document = ABSENT
-            if document is ABSENT or type(document) is list:
-                for binding in route.frames if payload else ():
-                    binding.take_frame(payload, retained, now, out)
-                if not route.readers or (document := parse(payload, route.limit)) is ABSENT:
-                    return
-            for read in route.readers:
-                read(document, retained, now, out)
-        except Exception as error:
-            self._fail(route, error, now, out)
+                if route is None:
+                    if self._sparkplug and topic.startswith(SPARKPLUG_PREFIX):
+                        self._sparkplug.route(topic, payload, retained, now, out)
+                    route = self._match_and_remember(topic)
+                try:
+                    document = loads(payload) if len(payload) < route.quick_below else ABSENT
+                except JSONDecodeError:
+                    document = ABSENT
+                if document is ABSENT or type(document) is list:
+                    for binding in route.frames if payload else ():
+                        binding.take_frame(payload, retained, now, out)
+                    if not route.readers or (document := parse(payload, route.limit)) is ABSENT:
+                        continue
+                for read in route.readers:
+                    read(document, retained, now, out)
+            except Exception as error:
+                self._fail(route, error, now, out)
 
     def _fail(self, route: _Route | None, error: Exception, now: float, out: list[Reading]) -> None:
         if not self._has_failed:
