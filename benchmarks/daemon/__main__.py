@@ -16,8 +16,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (the default), soak or streams")
     cache = Path.home() / ".cache/edge-agent-benchmarks/node-red"
     parser.add_argument("--node-red", type=Path, default=cache, help="where Node-RED is, or is to be installed")
-    parser.add_argument("--minutes", type=float, default=30, help="of the soak")
-    parser.add_argument("--rate", type=float, help="readings a second in the soak; default: half of capacity")
+    parser.add_argument("--minutes", type=float, default=9, help="over which the soak spreads its simulated week")
     parser.add_argument(
         "--clips", type=Path, help="for streams: a folder of NAME.mp4, with an index.csv of name, label and onset_s"
     )
