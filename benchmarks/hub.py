@@ -1,6 +1,6 @@
-"""Simulated gateways against two hub replicas on PostgreSQL. One replica is killed half way through each phase.
+"""Simulated gateways against two hub replicas on PostgreSQL. One replica is killed half way through each run.
 
-    python benchmarks/hub.py [--gateways 1000] [--seconds 20] [--database URL]
+    python benchmarks/hub.py [--gateways 1000] [--seconds 10] [--database URL]
 
 As a real gateway does, each sends one update at a time, on a new connection, and again until it is acknowledged. It
 takes the other replica when one does not answer, which a load balancer would do for it. Times include the retries.
@@ -31,7 +31,10 @@ from edge_agent.hub import intake, presence, registry
 from edge_agent.hub.database import Database, updates
 from edge_agent.hub.silence import SilenceWatch
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+# isort: split
+from timing import RUNS, show_runs
+
+# isort: split
 from support.fleet import HubProcess, call, postgres_server, update
 
 EVIDENCE = [{"sensor": f"bay1-{n}", "value": 4.9, "p_fire": 0.97, "weight": 1.0, "health": "ok"} for n in range(4)]
@@ -89,35 +92,39 @@ class Phase:
             due = due + self.every if self.every else time.monotonic()
 
 
-def time_reading(database, replica, sites, times=20):
+def time_reading(database, replica, sites, times=10):
     intake.store(database, [intake.parse(orjson.dumps(update(site, "status", **STATUS))) for site in sites])
     viewer, process = registry.issue(database, "viewer", "viewer"), psutil.Process(replica.process.pid)
-    print("reading     p50 ms  CPU ms of the replica     kB")
-    for path in ("/", "/api/fleet", "/metrics"):
-        size, seconds, cpu = len(call(replica.url + path, token=viewer)[1]), [], sum(process.cpu_times()[:2])
+
+    def read(path):
+        cpu = sum(process.cpu_times()[:2])
         for _ in range(times):
-            started = time.perf_counter()
-            assert call(replica.url + path, token=viewer)[0] == 200
-            seconds.append(time.perf_counter() - started)
-        cpu = (sum(process.cpu_times()[:2]) - cpu) / times
-        print(f"{path:11} {np.median(seconds) * 1000:6.0f} {cpu * 1000:7.0f} {size / 1000:21.0f}")
+            status, body, *_ = call(replica.url + path, token=viewer)
+            assert status == 200
+        return {"CPU-ms": 1000 * (sum(process.cpu_times()[:2]) - cpu) / times, "kB": len(body) / 1000}
+
+    def look():
+        started = time.process_time()
+        for _ in range(times):
+            attendance.note(), watch.look()
+        return {"CPU-ms": 1000 * (time.process_time() - started) / times}
+
+    for path in ("/", "/api/fleet", "/metrics"):
+        show_runs(f"GET {path}", [read(path) for _ in range(RUNS)])
     attendance, watch = presence.Attendance(database), SilenceWatch(database, {}, Alarms(), print)
-    started = time.process_time()
-    for _ in range(5 * times):
-        attendance.note(), watch.look()
-    print(f"one look for silent gateways: {(time.process_time() - started) / (5 * times) * 1000:.1f} ms of CPU")
+    show_runs("a look for silent gateways", [look() for _ in range(RUNS)])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gateways", type=int, default=1000)
-    parser.add_argument("--seconds", type=float, default=20, help="of each phase")
+    parser.add_argument("--seconds", type=float, default=10, help="of each run")
     parser.add_argument("--every", type=float, default=5, help="seconds between a gateway's updates when paced")
     parser.add_argument("--database", help="an empty PostgreSQL database; by default a server is started")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    lost = 0
+    acknowledged = lost = 0
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         url = options.database or stack.enter_context(postgres_server())()
@@ -125,21 +132,21 @@ def main():
         tokens = {f"site{n}": registry.issue(database, f"site{n}", "site") for n in range(options.gateways)}
         replicas = [stack.enter_context(HubProcess(folder / name, database=url)) for name in ("one", "two")]
         print(f"{options.gateways} gateways, 2 replicas, {os.cpu_count()} cores for all, load {os.getloadavg()[0]:.1f}")
-        print("phase     updates   per s  p50 ms  p99 ms  retries  lost  per CPU-second of the replicas")
         for name, every in (("paced", options.every), ("flat out", 0)):
-            if replicas[0].process.poll() is not None:
-                replicas[0].start()
-            phase = Phase(name, [replica.wait() for replica in replicas], every, options.seconds)
-            asyncio.run(phase.run(tokens))
-            with database.transaction() as connection:
-                stored = {tuple(row) for row in connection.execute(sa.select(updates.c.site, updates.c.id))}
-            missing, count = len(phase.acknowledged - stored), len(phase.acknowledged)
-            p50, p99 = np.percentile(phase.latencies, [50, 99]) * 1000
-            print(
-                f"{name:9} {count:7} {count / phase.elapsed:7.0f} {p50:7.0f} {p99:7.0f} {phase.retries:8} {missing:5}"
-                f"  {phase.per_cpu_second:.0f}"
-            )
-            lost += missing
+            runs = []
+            for number in range(RUNS):
+                if replicas[0].process.poll() is not None:
+                    replicas[0].start()
+                phase = Phase(f"{name} {number}", [replica.wait() for replica in replicas], every, options.seconds)
+                asyncio.run(phase.run(tokens))
+                with database.transaction() as connection:
+                    stored = {tuple(row) for row in connection.execute(sa.select(updates.c.site, updates.c.id))}
+                acknowledged, lost = acknowledged + len(phase.acknowledged), lost + len(phase.acknowledged - stored)
+                p50, p99 = np.percentile(phase.latencies, [50, 99]) * 1000
+                rates = {"updates a second": len(phase.acknowledged) / phase.elapsed, "per CPU-s": phase.per_cpu_second}
+                runs.append(rates | {"ms at p50": p50, "ms at p99": p99, "retries": phase.retries})
+            show_runs(name, runs)
+        print(f"  {lost:,} of {acknowledged:,} acknowledged updates are not in the database")
         time_reading(database, replicas[1], tokens)
     sys.exit(bool(lost))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_agent.config.sensor import Sensor
+from edge_agent.daemon.allocator import without_collections
 from edge_agent.engine.live import LiveSite
 from edge_agent.engine.saved import FORMAT, SavedSensor
 from edge_agent.events import Event, Publish
@@ -61,7 +62,8 @@ class Restorer:
             await in_thread(unpacked.add_files)
             await self._updater.amend(lambda _: unpacked.add_models(self._updater.store))
             merge = Merge(self._store, unpacked.records, unpacked.manifest.made, lambda: self._live.site, self._step)
-            summary = unpacked.summary(await merge.run())
+            with without_collections():
+                summary = unpacked.summary(await merge.run())
             for listener in self.on_restored:
                 await asyncio.sleep(0)
                 listener()
