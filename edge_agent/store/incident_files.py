@@ -2,8 +2,7 @@
 
 import contextlib
 import shutil
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -101,21 +100,20 @@ def _sensor_keys(sensor: Sensor, status: SensorStatus, before: float) -> dict[st
     return keys
 
 
-def onset(readings: Sequence[Reading], rising: Sequence[tuple[Sensor, float]], start: float) -> float:
+def onset(readings: Iterable[Reading], rising: Sequence[tuple[Sensor, float]], start: float) -> float:
     """When the first of the rising sensors, each given with its baseline, was last known to be in clean air."""
-    by_sensor = defaultdict(list)
+    watched = {sensor.id: (sensor, baseline) for sensor, baseline in rising}
+    clean_at, raised_at = dict.fromkeys(watched, start), dict[str, float]()
     for t, name, value in readings:
-        if isinstance(value, float | Cached | FrameScore):
-            by_sensor[name].append((t, value))
-    moments = []
-    for sensor, baseline in rising:
-        own = by_sensor[sensor.id]
-        last = max((n for n, (_, value) in enumerate(own) if _is_clean(sensor, baseline, value)), default=-1)
-        if not sensor.report_seconds and own[last + 1 :]:  # it would have said so, had anything changed
-            moments.append(own[last + 1][0] - JUST_BEFORE_S)
-        else:
-            moments.append(own[last][0] if last >= 0 else start)
-    return max(min(moments, default=start), start)
+        if name in watched and isinstance(value, float | Cached | FrameScore):
+            if _is_clean(*watched[name], value):
+                clean_at[name] = t
+                raised_at.pop(name, None)
+            else:
+                raised_at.setdefault(name, t)
+    # One that reports on change would have said so, had anything changed before.
+    clean_at |= {name: t - JUST_BEFORE_S for name, t in raised_at.items() if not watched[name][0].report_seconds}
+    return max(min(clean_at.values(), default=start), start)
 
 
 def _is_clean(sensor: Sensor, baseline: float, value: float | Cached | FrameScore) -> bool:

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import heapq
 import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 
@@ -63,30 +65,37 @@ class _Capture:
         self._writer: RecordingWriter | None = None
         self._scores: RecordingWriter | None = None
 
-    def readings_in(self, chunks: Sequence[Chunk], actions: list[TimedAction], end: float) -> list[Reading]:
-        """The first call settles where the recording starts."""
-        readings: list[Reading] = []
-        for chunk in chunks:
-            readings += [row for row in chunk.of(self.statuses.keys()) if row[0] <= end]
-            time.sleep(0)  # hand the interpreter back to the loop
+    def readings_in(self, chunks: Sequence[Chunk], actions: list[TimedAction], end: float) -> list[Chunk]:
+        """The first call settles where the recording starts. They stay packed, as a zone may have 400,000."""
+        own = self._between(chunks, -math.inf, end)
         if self._start is None:
-            self._start = self._find_start(chunks, actions, readings)
-        return [row for row in readings if row[0] > self._start.t]
+            self._start = self._find_start(chunks, actions, chain(*own))
+        return self._between(own, self._start.t, end)
+
+    def _between(self, chunks: Sequence[Chunk], start: float, end: float) -> list[Chunk]:
+        found = []
+        for chunk in chunks:
+            if rows := [row for row in chunk.of(self.statuses.keys()) if start < row[0] <= end]:
+                found.append(Chunk.packed(chunk.number, sorted(rows, key=itemgetter(0))))
+            time.sleep(0)  # hand the interpreter back to the loop
+        return found
 
     def setup_bytes(self) -> int:
         state = orjson.dumps([self._start and self._start.state, [each.scenery for each in self._cameras.values()]])
         return SETUP_BYTES * (len(self.statuses) + 2) + len(state)
 
-    def write(self, readings: list[Reading], frames: list[_Frame], actions: list[TimedAction], end: float) -> None:
+    def write(self, readings: list[Chunk], frames: list[_Frame], actions: list[TimedAction], end: float) -> None:
         assert self._start
         start = self._start.t
         if self._writer is None:
-            self._writer = self._begin(readings, self._start)
+            self._writer = self._begin(chain(*readings), self._start)
         self._write_history(self._start, [each for each in actions if start < each.t <= end])
-        scores = [row for row in readings if isinstance(row[2], FrameScore)]
-        rows = [row for row in (*readings, *frames) if row[0] > start and not isinstance(row[2], FrameScore)]
-        for t, sensor, value in sorted(rows, key=itemgetter(0)):
-            if isinstance(value, bytes):
+        scores: list[Reading] = []
+        later = sorted((frame for frame in frames if frame[0] > start), key=itemgetter(0))
+        for t, sensor, value in heapq.merge(chain(*readings), later, key=itemgetter(0)):
+            if isinstance(value, FrameScore):
+                scores.append((t, sensor, value))
+            elif isinstance(value, bytes):
                 self._writer.write_frame(t, sensor, value)
             else:
                 self._writer.write([(t, sensor, value)])
@@ -106,7 +115,7 @@ class _Capture:
             with contextlib.suppress(OSError):  # a write has already failed for the same reason
                 writer.close()
 
-    def _find_start(self, chunks: Sequence[Chunk], actions: list[TimedAction], readings: list[Reading]) -> Start:
+    def _find_start(self, chunks: Sequence[Chunk], actions: list[TimedAction], readings: Iterable[Reading]) -> Start:
         # A detector that reports on change may have last spoken long before.
         heard = {sensor for _, sensor, value in readings if isinstance(value, float | Cached)}
         statuses = (self.statuses[sensor.id] for sensor in self.site.sensor if not sensor.is_camera)
@@ -115,7 +124,7 @@ class _Capture:
             return Start(self.alarm_at - LEAST_BEFORE_S, None, unheard)
         return roll_forward(self._past, self.since, chunks, actions, self.site, self.models, self.epoch, unheard)
 
-    def _begin(self, readings: list[Reading], start: Start) -> RecordingWriter:
+    def _begin(self, readings: Iterable[Reading], start: Start) -> RecordingWriter:
         self.folder.mkdir(parents=True, exist_ok=True)
         files.write_site(self.folder, self.site, self.statuses, self.sensitivity)
         rising = [
@@ -124,7 +133,7 @@ class _Capture:
             if ((status := self.statuses[sensor.id]).p_fire or 0) > 0.5 and status.baseline != sensor.level
         ]
         restated: list[Reading] = [(start.t, sensor, value) for sensor, value in start.values.items()]
-        onset = files.onset([*restated, *(row for row in readings if row[0] <= self.alarm_at)], rising, start.t)
+        onset = files.onset(chain(restated, (row for row in readings if row[0] <= self.alarm_at)), rising, start.t)
         about = {"incident": self.incident.id, "serial": self.incident.serial, "event": self.alarm.payload()}
         files.write_about(self.folder, about | {"alarm_s": self.alarm_at - start.t, "onset_s": onset - start.t})
         writer = RecordingWriter(self.folder / files.READINGS, self.site, self.epoch)
@@ -309,8 +318,8 @@ class Recorder:
         readings = capture.readings_in(chunks, actions, end)
         frames = [(at, sensor, bytes(frame)) for at, sensor, frame in held]
         limit = capture.site.storage.quota_mb * 1e6
-        size = sum(ROW_BYTES + len(row[1]) for row in (*readings, *frames)) + ROW_BYTES
-        size += SCORE_BYTES * sum(isinstance(row[2], FrameScore) for row in readings)
+        size = sum(ROW_BYTES + len(row[1]) for row in chain(*readings, frames)) + ROW_BYTES
+        size += SCORE_BYTES * sum(isinstance(row[2], FrameScore) for row in chain(*readings))
         try:
             if not capture.has_begun and capture.folder.exists():
                 self._quota.set_aside(capture.folder)

@@ -6,7 +6,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from edge_agent.readings import Payload, Reading
 
@@ -27,9 +27,20 @@ class Chunk:
     values: Sequence[Any]
     size: int
 
+    @classmethod
+    def packed(cls, number: int, readings: Sequence[Reading]) -> Self:
+        values: Sequence[Any]
+        times, sensors, values = zip(*readings, strict=True)
+        each = _BOXED_BYTES
+        with contextlib.suppress(TypeError):  # not all are plain numbers
+            values, each = array("d", values), _PACKED_BYTES
+        return cls(number, array("d", times), sensors, values, each * len(times))
+
+    def __iter__(self) -> Iterator[Reading]:
+        return zip(self.times, self.sensors, self.values, strict=True)
+
     def of(self, sensors: Set[str]) -> Iterator[Reading]:
-        rows = zip(self.times, self.sensors, self.values, strict=True)
-        return itertools.compress(rows, map(sensors.__contains__, self.sensors))
+        return itertools.compress(self, map(sensors.__contains__, self.sensors))
 
 
 class RingBuffer:
@@ -57,18 +68,12 @@ class RingBuffer:
         return [chunk for chunk in self._chunks if chunk.number > number]
 
     def _pack(self) -> None:
-        values: Sequence[Any]
-        times, sensors, values = zip(*self._loose, strict=True)
-        self._loose = []
-        each = _BOXED_BYTES
-        with contextlib.suppress(TypeError):  # not all are plain numbers
-            values, each = array("d", values), _PACKED_BYTES
         self._last += 1
-        chunk = Chunk(self._last, array("d", times), sensors, values, each * len(times))
+        chunk, self._loose = Chunk.packed(self._last, self._loose), []
         self._chunks.append(chunk)
         self._size += chunk.size
         while len(self._chunks) > 1 and (
-            self._size > READINGS_BYTES or self._chunks[0].times[-1] < times[-1] - self.seconds
+            self._size > READINGS_BYTES or self._chunks[0].times[-1] < chunk.times[-1] - self.seconds
         ):
             self._size -= self._chunks.popleft().size
 

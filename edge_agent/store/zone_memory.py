@@ -3,6 +3,7 @@
 import time
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import orjson
@@ -75,11 +76,10 @@ def roll_forward(
     engine = Engine(site, models, begin)
     engine.set_time_of_day(epoch, 0.0)
     engine.restore(orjson.loads(zlib.decompress(past.packed)), begin - past.t)
-    readings: list[Reading] = [(begin, name, value) for name, value in unheard.items() if has_gap]
-    readings += [row for chunk in later for row in chunk.of(sensors) if row[0] <= start]
+    restated: list[Reading] = [(begin, name, value) for name, value in unheard.items() if has_gap]
+    readings = chain(restated, (row for chunk in later for row in chunk.of(sensors) if row[0] <= start))
     playback = Playback(engine, (each for each in actions if past.t < each.t <= start))
-    for first in range(0, len(readings), READINGS_PER_TURN):
-        part = readings[first : first + READINGS_PER_TURN]
+    while part := list(islice(readings, READINGS_PER_TURN)):
         list(playback.step(part, part[-1][0]))
         time.sleep(0)  # hand the interpreter back to the loop
     list(playback.finish(start))
