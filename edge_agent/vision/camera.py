@@ -30,7 +30,7 @@ AGREES_FROM, AGREES_FOR_S, AGREED = 0.1, 2.0, 0.75
 PAST_LEVEL = 0.9  # the least score of a frame past alarm_at: a model may be earlier than that level, never later
 # A busy scene changes in every frame. The motion model follows that, so the picture model may rest in between.
 RUNS_PER_S, RUNS_AT_ONCE = 0.45, 6
-RESTS_UNDER_S = 1.3  # between frames. Where they are rarer, a rest would keep a large flame waiting
+FAR_APART_S = 1.3  # from this gap between frames on, a rest would keep a large flame waiting
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Camera:
         """`calm` says that nothing else in the zone hints at a fire, so that the scene may be learned."""
         model, seconds = self.model, 0.0 if self._seen_at is None else max(now - self._seen_at, 0)
         runs_left = min(self._runs_left + RUNS_PER_S * seconds, RUNS_AT_ONCE)
-        resting = runs_left < 1 and seconds < RESTS_UNDER_S and self._may_rest(model, now)
+        resting = runs_left < 1 and seconds < FAR_APART_S and self._may_rest(model, now)
         try:
             if resting and self._motion and not self._motion.is_due(now):
                 decode_frame(payload, self.sensor, (1, 1), (8, 8))  # as small as it goes, only to know that it is whole
@@ -100,7 +100,7 @@ class Camera:
             self._scored, self._scored_at, self._runs_left = (model, view.blocks), now, max(runs_left - 1, 0)
             self._fire_runs = self._fire_runs + 1 if self._p_fire > 0.5 else 0
 
-        seen, peak = self._sighting(view, now), view.peak
+        seen, peak = self._sighting(view, now, seconds), view.peak
         self._last = FrameScore(
             seen.p_fire,
             peak.celsius if peak else None,
@@ -175,7 +175,7 @@ class Camera:
             scene.consider(view.blocks, answer.heat)
         return answer
 
-    def _sighting(self, view: CameraView, now: float) -> Sighting:
+    def _sighting(self, view: CameraView, now: float, seconds: float) -> Sighting:
         if view.peak:
             p_fire = max(PAST_LEVEL, self._p_fire) if view.peak.past_level else self._p_fire
             return Sighting(p_fire, box=view.peak.box)
@@ -184,7 +184,9 @@ class Camera:
             return seen
         # Where nothing at all moves, the frame may be a camera's last, so it is taken as it looks.
         box = seen.box if self._motion.is_live(now) else None
-        if self._flicker.is_lamp(box) or (box and seen.p_fire < SURE and not self._motion.suspect):
+        # Over seconds, passers-by make a lamp seem to flicker. A camera at a URL can be asked again at once.
+        unsure = seen.p_fire < SURE or (self.sensor.url and seconds >= FAR_APART_S and self._fire_runs == 1)
+        if self._flicker.is_lamp(box) or (box and unsure and not self._motion.suspect):
             seen = Sighting(STEADY_LIGHT)
         if not self._motion.suspect:
             return seen

@@ -143,7 +143,7 @@ class MotionWatcher:
         self._seen_at = self._looked_at = -math.inf
         self._repeats = Repeats()
         self.sighting = Sighting(0.0)
-        self.suspect = self._hint = False
+        self.suspect = self._hint = self._was_still = False
         self._changed_at: deque[float] = deque([-math.inf], maxlen=LIVE_LOOKS)
 
     @property
@@ -183,6 +183,7 @@ class MotionWatcher:
             for scale, image in zip(self._scales, images, strict=True):
                 scale.grey = _grey(image)
             ran = self._look(images, now, seconds)
+            self._was_still = not (ran or any(scale.evidence.any() for scale in self._scales))
         else:
             for scale in self._scales:
                 scale.add(scale.no_answers(), seconds)
@@ -193,13 +194,16 @@ class MotionWatcher:
         return ran
 
     def _is_unchanged(self, small: Pixels, blocks: Blocks) -> bool:
-        """Noise that covers the picture may reach higher in single pixels, so long as it averages out of each block."""
+        """Noise that covers the picture may reach higher in single pixels, so long as it averages out of each block.
+
+        A tiny flame flickers by no more than that. So this is allowed only after a full look that found all still.
+        """
         if not self._scales or self._small is None or self._small.shape != small.shape:
             return False
         change = difference(small, self._small)
         if (largest := int(change.max())) <= UNCHANGED_WITHIN:
             return True
-        is_noise = largest <= NOISE_WITHIN and largest <= NOISE_PEAKS * change[::3].mean()
+        is_noise = self._was_still and largest <= NOISE_WITHIN and largest <= NOISE_PEAKS * change[::3].mean()
         return bool(is_noise and np.abs(blocks[1] - self._blocks[1]).max() <= BLOCKS_WITHIN)
 
     def _start(self, images: list[Image.Image], now: float) -> None:
