@@ -112,12 +112,14 @@ def napping(clock_speed=1.0, read_s=0.0, size=2000):
 
 def test_a_reader_sleeps_through_most_packets_and_delays_no_key_frame():
     wakes, late = napping()
-    assert wakes < 20 * FPS
+    assert wakes < 8 * FPS
     assert max(late) == 0
 
 
-def test_a_reader_of_a_heavy_stream_does_not_let_packets_gather():
-    assert napping(size=20_000)[0] > 58 * FPS
+def test_a_reader_of_a_heavy_stream_lets_no_more_gather_than_a_socket_holds():
+    naps, packets = Naps(), [SimpleNamespace(pts=n * 90_000 // FPS, size=20_000) for n in range(8 * FPS)]
+    seconds = [naps.after(packet, (n - 1) / FPS, n / FPS, 60) for n, packet in enumerate(packets)]
+    assert 0 < seconds[-1] * FPS * 20_000 < 64 << 10
 
 
 @pytest.mark.parametrize(("clock_speed", "read_s"), [(1, 0.02), (1.2, 0), (2, 0), (0.5, 0), (0, 0)])

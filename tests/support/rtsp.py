@@ -12,7 +12,7 @@ import av
 from PIL import Image
 
 FPS = 25
-RTP_PAYLOAD = 1200
+RTP_PAYLOAD = 1400
 SDP = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=camera\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n"
 SDP += "a=fmtp:96 packetization-mode=1\r\na=control:video\r\n"
 

@@ -17,11 +17,11 @@ from edge_agent.tasks import in_thread
 
 EARLY = 0.75  # a key frame after this share of the period is taken, not waited past
 LATE = 1.25  # key frames up to this many periods apart are enough
-WAKE_EARLY_S = 0.02
+LONGEST_NAP_S, WAKE_EARLY_S = 0.9, 0.02
 WAIT_S, LATELY_S, FRESH_WITHIN_S = 0.005, 2.0, 0.05
 RTP_CLOCK = 90_000  # ticks a second, for all video
 CLOCK_DRIFT_S = 0.0001  # that each packet may add
-SMALL_PACKET_BYTES = 8000  # a nap's worth of larger ones could fill the socket's buffer, and the camera would drop some
+MOST_GATHERED_BYTES = 60_000  # more could fill the socket's buffer, and then a camera drops frames
 
 
 async def read_stream(source: CameraSource, on_frame: OnFrame) -> None:
@@ -71,8 +71,10 @@ def _frames(source: CameraSource, stopped: threading.Event) -> Iterator[Picture]
                 now, period = time.monotonic(), source.interval()
                 if frame := sampler.take(packet, now, period):
                     yield frame
-                if seconds := naps.after(packet, asked_at, now, sampler.next_at(period)):
-                    time.sleep(seconds)
+                nap = naps.after(packet, asked_at, now, sampler.next_at(period))
+                while nap > 0 and source.interval() == period:  # a suspicion ends it
+                    time.sleep(min(nap, SUSPECT_PERIOD_S))
+                    nap -= SUSPECT_PERIOD_S
                 asked_at = time.monotonic()
     # PyAV's own messages hold the URL, and with it the password.
     except av.error.HTTPUnauthorizedError:
@@ -125,17 +127,18 @@ class Naps:
 
     def __init__(self) -> None:
         self._waited_at, self._least_age = -math.inf, math.inf
-        self._packet_bytes = 0.0  # a running mean
+        self._bytes_per_s = self._read_at = 0.0
 
     def after(self, packet: Any, asked_at: float, now: float, wanted_at: float) -> float:
         """Seconds to sleep, if the next picture is wanted at `wanted_at`."""
-        self._packet_bytes += (packet.size - self._packet_bytes) / 50
+        self._bytes_per_s = self._bytes_per_s * math.exp((self._read_at - now) / LATELY_S) + packet.size / LATELY_S
+        self._read_at = now
         if now - asked_at >= WAIT_S:
             self._waited_at = now
-        if packet.pts is None or self._packet_bytes > SMALL_PACKET_BYTES or now - self._waited_at > LATELY_S:
+        if packet.pts is None or now - self._waited_at > LATELY_S:
             return 0
         age = now - packet.pts / RTP_CLOCK
         self._least_age = min(age, self._least_age + CLOCK_DRIFT_S)
         if age > self._least_age + FRESH_WITHIN_S:
             return 0
-        return max(min(SUSPECT_PERIOD_S, wanted_at - now) - WAKE_EARLY_S, 0)
+        return max(min(LONGEST_NAP_S, MOST_GATHERED_BYTES / self._bytes_per_s, wanted_at - now - WAKE_EARLY_S), 0)
