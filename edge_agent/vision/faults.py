@@ -73,12 +73,12 @@ class _RunningClock:
 
     def alone_changed(self, pixels: Pixels) -> bool:
         before, self._pixels = self._pixels, pixels.copy()
-        if before is None or before.shape != pixels.shape:
+        middle = slice(margin := int(CLOCK_MARGIN * len(pixels)), -margin)
+        if before is None or not np.array_equal(pixels[middle], before[middle]):
             self._changed = False
             return False
         changed = (pixels != before).reshape(len(pixels), -1) | self._changed
-        rows, margin = changed.max(1), int(CLOCK_MARGIN * len(changed))
-        small = changed.mean() <= CLOCK_SHARE and rows.mean() <= CLOCK_ROWS and not rows[margin:-margin].any()
+        small = changed.mean() <= CLOCK_SHARE and changed.max(1).mean() <= CLOCK_ROWS
         small = small and _is_a_line(np.abs(pixels[..., 1].astype(np.int16) - before[..., 1]).max(1) > TEXT_LEVELS)
         self._changed = changed if small else False
         return bool(small)

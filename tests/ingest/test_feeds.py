@@ -2,18 +2,22 @@ import asyncio
 import contextlib
 import hashlib
 import io
+import json
 import re
 import ssl
 from dataclasses import replace
 
 import pytest
 import trustme
-from aiohttp import web
+from aiohttp import ClientSession, web
+from click.testing import CliRunner
 from PIL import Image
 from support.brokers import TIMEOUT, free_port
 from support.listening import site_of
 from support.rtsp import RtspCamera, encode, plain_video
+from vision.feeds import SIZE, room
 
+from edge_agent.cli.main import cli
 from edge_agent.daemon.camera_feeds import camera_sources
 from edge_agent.errors import InputError
 from edge_agent.ingest.streams import http_snapshots
@@ -212,3 +216,25 @@ async def test_the_daemon_scores_a_stream_that_a_reload_adds_and_reports_its_los
     async with RtspCamera(port, video):
         await asyncio.to_thread(agent.wait, lambda: client.events(sensor="cam")[-1]["reason"] != "offline")
         assert await asyncio.to_thread(agent.stop) == 0
+
+
+async def test_a_flame_on_a_stream_is_shown_and_recorded_and_replays_as_it_happened(any_broker, connect, start_agent):
+    client = connect(any_broker)
+    async with RtspCamera(free_port(), encode([room((90, 70, seed)) for seed in range(25)], 25)) as camera:
+        url = f"rtsp://127.0.0.1:{camera.port}/live"
+        sensor = {"id": "cam", "zone": "z", "kind": "rgb", "url": url}
+        agent = await asyncio.to_thread(start_agent, any_broker, sensor=[sensor])
+        told = await asyncio.to_thread(client.wait_event, zone="z", urgent=True)
+        token = {"Authorization": f"Bearer {(agent.state_dir / 'token').read_text().strip()}"}
+        async with ClientSession(headers=token) as session, session.get(f"{agent.url}/api/frame?sensor=cam") as reply:
+            assert Image.open(io.BytesIO(await reply.read())).size == SIZE
+        assert await asyncio.to_thread(agent.stop) == 0
+    (folder,) = agent.state_dir.glob("incidents/*")
+    frames = sorted(folder.glob("readings.csv.frames/*"))
+    assert len(frames) > 1
+    assert {Image.open(io.BytesIO(path.read_bytes())).size for path in frames} == {SIZE}
+    replayed = CliRunner().invoke(
+        cli, ["replay", "-c", str(folder / "site.toml"), str(folder / "readings.csv"), "--json"]
+    )
+    last = [event for event in map(json.loads, replayed.stdout.splitlines()) if event["type"] == "zone"][-1]
+    assert (last["state"], last["urgent"], last["reason"]) == ("warning", True, told["reason"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import av
 from av.video.frame import PictureType
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from edge_agent.errors import InputError
@@ -17,7 +17,6 @@ from edge_agent.readings import Payload, Size, StreamFrame
 WIDEST = 960  # pixels: a flame of 1% of the width is still ten across
 MAX_PIXELS = 36_000_000  # 8K
 JPEG_QUALITY = 90
-SCALING = Interpolation.AREA | Interpolation.FULL_CHR_H_INT  # or a small flame shares its colour with its neighbours
 
 
 class Picture(StreamFrame):
@@ -37,9 +36,10 @@ class Picture(StreamFrame):
             size = width, max(round(frame.height * width / frame.width), 1)
         elif frame.rotation % 180:
             size = size[::-1]
-        scaling = SCALING if size[0] < frame.width else None
-        (plane,) = VideoReformatter().reformat(frame, *size, "rgb24", interpolation=scaling, threads=1).planes
-        image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGB", plane.line_size)
+        # Planar, since FFmpeg scales to that twice as fast, and with each pixel's own colour.
+        scaled: Any = VideoReformatter().reformat(frame, *size, "gbrp", interpolation="AREA", threads=1)
+        green, blue, red = (Image.frombuffer("L", size, p, "raw", "L", p.line_size, 1) for p in scaled.planes)
+        image = Image.merge("RGB", (red, green, blue))
         return image.rotate(frame.rotation, expand=True) if frame.rotation else image  # smoke must rise
 
     def kept(self) -> Payload:
