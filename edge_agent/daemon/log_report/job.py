@@ -12,7 +12,7 @@ from edge_agent.errors import RefusedError
 from edge_agent.fleet.jobs import serve
 from edge_agent.store.log_files import LogFiles
 
-MOST_BYTES = 16e6  # of log, which `report --url` takes about six times that to read
+MOST_BYTES = 16e6  # of log, since a caller such as `report --url` parses the whole answer at once
 
 
 def _write(request: dict[str, Any]) -> Iterator[bytes] | str:
