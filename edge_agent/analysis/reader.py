@@ -90,7 +90,7 @@ def _feature_columns(source: TableReader) -> list[int]:
 def _numbers(source: TableReader, block: Block, rows: NDArray[np.intp], columns: list[int]) -> NDArray[np.float64]:
     """Row by row."""
     cells = block.cells.take((rows[:, None] * block.width + columns).ravel())
-    numbers = cells.numbers() if source.plain_numbers else np.full(len(cells), math.nan)
+    numbers = source.numbers(cells)
     rest = np.flatnonzero(np.isnan(numbers))
     firsts, groups = group(len(rest), cells.at(rest).signature())
     found = []

@@ -1,6 +1,7 @@
 """A table's cells as places in its text, so that a million can be compared and read without making a string of each."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,7 +14,12 @@ LONGEST_NUMBER, WIDEST = 31, 256  # in bytes
 _WORD = np.dtype("<u8")  # eight bytes are handled as one number
 _EACH_BYTE = 0x0101010101010101
 _DIGIT, _FOREIGN = 1, 2
-_KINDS = bytes(_DIGIT if byte in b"0123456789" else 0 if byte in b"+-.eE " else _FOREIGN for byte in range(256))
+_KINDS = {
+    mark: bytes(_DIGIT if c in "0123456789" else 0 if c in f"+-eE {mark}" else _FOREIGN for c in map(chr, range(256)))
+    for mark in (".", ",", "")
+}
+_AS_JSON = bytes.maketrans(b",;", b".,")
+_BARE_MARK = re.compile(rb"\.(?!\d)")
 _MIXER, _SLOT_BITS = np.uint64(0x9E3779B97F4A7C15), 18
 
 
@@ -99,16 +105,16 @@ class Cells:
         width = int(min(self.lengths.max(initial=0), WIDEST, 64 + 4 * self.lengths.sum() // max(len(self), 1)))
         return [np.where(self.lengths > width, ~np.arange(len(self)), self.lengths), *self.words(width).T]
 
-    def numbers(self) -> NDArray[np.float64]:
-        """With a point as the decimal mark. nan stands for a cell that needs a closer look."""
+    def numbers(self, mark: str) -> NDArray[np.float64]:
+        """`mark` is the decimal mark, or "" for whole numbers. nan stands for a cell that needs a closer look."""
         words = self.words(min(int(self.lengths.max(initial=0)), LONGEST_NUMBER) + 1)
         kinds = np.zeros(len(self), _WORD)
-        for column in np.frombuffer(words.tobytes().translate(_KINDS), _WORD).reshape(words.shape).T:
+        for column in np.frombuffer(words.tobytes().translate(_KINDS[mark]), _WORD).reshape(words.shape).T:
             kinds |= column
         is_likely = (kinds != 0) & (kinds & np.uint64(_FOREIGN * _EACH_BYTE) == 0) & (self.lengths <= LONGEST_NUMBER)
         letters = (words if is_likely.all() else words[is_likely]).view(np.uint8)
-        letters[:, -1] = ord(",")
-        listed, numbers = letters.tobytes()[:-1], np.full(len(self), math.nan)
+        letters[:, -1] = ord(";")
+        listed, numbers = letters.tobytes()[:-1].translate(_AS_JSON), np.full(len(self), math.nan)
         try:
             found = orjson.loads(b"[%b]" % listed)  # five times as fast as float
         except orjson.JSONDecodeError:  # JSON has no +1, .5 or 01
@@ -119,7 +125,7 @@ class Cells:
 
 def _number_or_nan(text: bytes) -> float:
     try:
-        return float(text)
+        return math.nan if _BARE_MARK.search(text) else float(text)
     except ValueError:
         return math.nan
 

@@ -65,7 +65,7 @@ def cell_reader(
             raise table.error(f"{name}: {error}") from None
 
     is_plain = not suffix and series.converter.keeps_numbers and not sensor.is_camera and unit in (None, sensor.unit)
-    return (is_plain or suffix == "value") and table.plain_numbers, read
+    return is_plain or suffix == "value", read
 
 
 class _Series:

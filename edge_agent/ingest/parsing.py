@@ -87,7 +87,7 @@ class Parser:
         self.log.see(sources, rows, block)
         is_plain = np.frombuffer(bytes(self.log.as_it_stands), bool)[sources]
         numbers, others = np.full(len(cells), math.nan), np.empty(len(cells), object)
-        numbers[is_plain] = (cells if is_plain.all() else cells.at(is_plain)).numbers()
+        numbers[is_plain] = self._table.numbers(cells if is_plain.all() else cells.at(is_plain))
         rest = np.flatnonzero(~(np.abs(numbers) < LARGEST))
         readings = Columns(micros[rows], sources, numbers, others)
         if not len(rest):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.config.units import known_unit
 from edge_agent.errors import InputError
@@ -130,6 +131,7 @@ class TableReader:
             if any(mark in cell and _marks_shown(_number_in(cell)) == {mark} for row in self.sample for cell in row)
         }
         self._mark = shown.pop() if len(shown) == 1 else None
+        self._usual_mark = "." if self._takes_points else self._mark or ""
 
     def _split(self, lines: Iterable[str]) -> "_csv.Reader":
         return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
@@ -217,8 +219,12 @@ class TableReader:
             raise InputError(f"{self.name}: InfluxDB broke the export off with an error: see the file's last line")
         return not any(key[:1].isdigit() for key in keys) and self._is_header(keys)
 
+    def numbers(self, cells: Cells) -> NDArray[np.float64]:
+        """Many at once. nan stands for a cell that needs a closer look."""
+        return cells.numbers(self._usual_mark)
+
     @property
-    def plain_numbers(self) -> bool:
+    def _takes_points(self) -> bool:
         """True if whatever `float` makes of a cell is right."""
         return self._mark == "." or (self._mark is None and self._delimiter != ";")
 
@@ -232,7 +238,7 @@ class TableReader:
     def number_or_none(self, cell: str) -> float | None:
         """Raises InputError only for a number that can be read in two ways."""
         try:
-            if "_" not in cell and "," not in cell and ("." not in cell or self.plain_numbers):
+            if "_" not in cell and "," not in cell and ("." not in cell or self._takes_points):
                 return float(cell)
         except ValueError:
             pass

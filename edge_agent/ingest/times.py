@@ -127,7 +127,7 @@ class TimeReader:
         if self._form is None:
             read_one(0)
         if self._factor:
-            exact = np.rint(cells.numbers().clip(-1e30, 1e30) * self._factor)
+            exact = np.rint(self._table.numbers(cells).clip(-1e30, 1e30) * self._factor)
             if self._lowest <= exact.min() and exact.max() < self._highest:
                 return np.asarray(exact, np.int64)
         into_hour, is_new = _runs(cells)
@@ -170,7 +170,7 @@ class TimeReader:
             raise self._table.error(f"{text!r} is not a time")
         micros = round(number * factor)
         dated = micros >= EPOCH_FROM_S * MICROS
-        if self._form is None and self._table.plain_numbers:
+        if self._form is None:
             self._factor = factor
             self._lowest, self._highest = (
                 (EPOCH_FROM_S * MICROS, 1e11 * MICROS) if dated else (-LATEST, EPOCH_FROM_S * MICROS)

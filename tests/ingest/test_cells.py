@@ -12,21 +12,24 @@ from edge_agent.ingest import cells
 from edge_agent.ingest.cells import Cells, group
 
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.integers(-(10**25), 10**25).map(str)
-ODD = st.text("0123456789+-.eE ,_n\n\0°", max_size=6) | st.sampled_from(["1" * 40, "a" * 300, "a" * 300 + "b", "[1]"])
+ODD = st.text("0123456789+-.eE ,;_n\n\0°", max_size=6) | st.sampled_from(["1" * 40, "a" * 300, "a" * 300 + "b", "[1]"])
 seeded = settings(derandomize=True, max_examples=200, deadline=None)
 
 
 @seeded
-@given(st.lists(NUMBERS | ODD))
-def test_a_cell_is_the_number_that_float_reads_or_is_left_for_a_closer_look(strings):
-    for string, number in zip(strings, Cells.of(strings).numbers(), strict=True):
-        assert math.isnan(number) or ("_" not in string and number == float(string))
+@given(st.lists(NUMBERS | ODD), st.sampled_from([".", ",", ""]))
+def test_a_cell_is_the_number_that_float_reads_or_is_left_for_a_closer_look(strings, mark):
+    for string, number in zip(strings, Cells.of(strings).numbers(mark), strict=True):
+        is_plain = {*string} & {*"_.,"} <= {mark} and not string.strip().endswith(",")
+        assert math.isnan(number) or (is_plain and number == float(string.replace(",", ".")))
 
 
 @seeded
-@given(st.lists(NUMBERS), st.sampled_from(["unavailable", "", "-", "+1", "1-2"]))
-def test_an_odd_cell_costs_the_numbers_beside_it_nothing(strings, odd):
-    assert Cells.of([odd, *strings]).numbers()[1:].tolist() == [*map(float, strings)]
+@given(st.lists(NUMBERS), st.sampled_from(["unavailable", "", "-", "+1", "1-2"]), st.sampled_from(".,"))
+def test_an_odd_cell_costs_the_numbers_beside_it_nothing(strings, odd, mark):
+    assert Cells.of([odd, *(each.replace(".", mark) for each in strings)]).numbers(mark)[1:].tolist() == [
+        *map(float, strings)
+    ]
 
 
 @seeded
