@@ -30,6 +30,7 @@ CHUNK_BYTES = 256 << 10
 READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at the broker
 MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
 MERGE_S = 0.05  # small reads this close together wait as one batch
+ROUND_TRIP_S = 0.002  # to a broker on the local network; one on this machine answers within the system call
 STALL_S = 30.0  # after the process stood still for this long, what waits in the socket is old news
 PACKET_OVERHEAD = 10  # the most that a packet adds to its topic and payload
 PUBACK = bytes([paho.PUBACK, 2])
@@ -88,7 +89,7 @@ class BufferedClient(paho.Client):
         self._raw: socket.socket | None = None
         self._reading = self._writing = self._turn_due = self._flush_due = False
         self._ended: str | None = None
-        self._pace, self._pausing, self._read_at = Pace(), False, 0.0
+        self._pace, self._pausing, self._read_at, self._round_trip_s = Pace(), False, 0.0, 0.0
         self._has_properties = protocol == paho.MQTTv5
         transport: Any = "websockets" if address.scheme.startswith("ws") else "tcp"
         super().__init__(
@@ -107,6 +108,8 @@ class BufferedClient(paho.Client):
         sock: Any = self._sock
         raw = self._raw = getattr(sock, "_socket", sock)
         raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with contextlib.suppress(OSError):  # reading finds that the connection has ended
+            self._round_trip_s = 0.0 if raw.getpeername()[0] == raw.getsockname()[0] else ROUND_TRIP_S
         self._resume_reading()
         self.flush()
 
@@ -257,11 +260,11 @@ class BufferedClient(paho.Client):
         """Also the end of a pause. What that finds is a stream, and if it finds nothing the stream is over."""
         if not self._raw:
             return
-        now, before = self._event_loop.time(), self.backlog_bytes
+        now = self._event_loop.time()
         self._notice_stall()
         self._read()
         pause = None
-        if self.backlog_bytes > before:
+        if self.backlog:
             if not self.behind.is_set():
                 self.heard_at = now
             if not self._turn_due:
@@ -274,7 +277,16 @@ class BufferedClient(paho.Client):
             self._resume_reading()
         else:
             self._pause_reading()
-            self._event_loop.call_at(now + pause, self._on_readable)
+            self._event_loop.call_at(now + pause - self._round_trip_s, self._end_pause)
+
+    def _end_pause(self) -> None:
+        """Nagle's algorithm holds back most of what has gathered until a read. It must not wait for a second pause."""
+        if self._raw:
+            self._read()
+        if self._round_trip_s:
+            self._event_loop.call_later(self._round_trip_s, self._on_readable)
+        else:
+            self._on_readable()
 
     def _read(self) -> None:
         assert self._raw
@@ -345,7 +357,7 @@ class BufferedClient(paho.Client):
         else:
             saved = self._on_messages(messages, arrived, False)
         self.received_at_qos_1 += len(mids)
-        self._pace.note_batch(len(mids))
+        self._pace.note_batch(len(mids), self._pausing)
         if mids and self.acknowledging and self._raw:
             self.owed.append((saved, b"".join([PUBACK + mid.to_bytes(2) for mid in mids])))
             self._acknowledge()

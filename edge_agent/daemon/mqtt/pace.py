@@ -5,7 +5,6 @@ Waking up costs as much as twenty readings, and no fire needs an alert sooner th
 
 PACE_S = 0.02
 SHORTEST_S = 0.001  # the loop cannot sleep for less
-SMALLEST_WINDOW = 10  # the fewest unacknowledged messages at which a known broker stops sending
 RECOVERY = 1.05
 
 
@@ -16,11 +15,11 @@ class Pace:
     """
 
     def __init__(self) -> None:
-        self.seconds, self._window = PACE_S, SMALLEST_WINDOW
+        self.seconds, self._window = PACE_S, 1
 
-    def note_batch(self, to_acknowledge: int) -> None:
-        if to_acknowledge >= self._window:
-            self.seconds, self._window = max(self.seconds / 2, SHORTEST_S / 16), to_acknowledge
+    def note_batch(self, to_acknowledge: int, after_pause: bool) -> None:
+        if after_pause and to_acknowledge >= self._window:
+            self.seconds, self._window = self.seconds / 2, to_acknowledge
         else:
             self.seconds = min(self.seconds * RECOVERY, PACE_S)
 
