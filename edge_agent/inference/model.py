@@ -73,6 +73,8 @@ class Model:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise self._refusal(f"ONNX Runtime cannot run it: {error}") from None
         self._check(answers)
+        if manifest.kind not in CAMERA_KINDS and not self._takes_batches():
+            raise self._refusal("it must answer a batch of any size, so export it with a dynamic first axis")
 
     @classmethod
     def load(cls, path: Path, providers: Sequence[str] = CPU) -> "Model":
@@ -116,6 +118,13 @@ class Model:
             expected = np.array(vector.probabilities)
             if expected.shape != answer.shape or not np.allclose(answer, expected, rtol=0, atol=manifest.tolerance):
                 raise self._refusal(f"test vector {number} gives {answer.tolist()}, not {vector.probabilities}")
+
+    def _takes_batches(self) -> bool:
+        example = self.manifest.input.batch_of(self.manifest.test_vectors[0].input)
+        try:
+            return len(self.probabilities(example.repeat(2, axis=0))) == 2
+        except Exception:
+            return False
 
     def _refusal(self, why: str) -> InputError:
         return InputError(f"model {self.name} refused: {why}")

@@ -63,6 +63,13 @@ def raw_scores():
     ).SerializeToString()
 
 
+def one_at_a_time():
+    """PyTorch exports a model with a fixed batch size unless it is told otherwise."""
+    model = onnx.load(SHIPPED / "smoke.onnx")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    return model.SerializeToString()
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -71,6 +78,7 @@ def raw_scores():
         (lambda bundle: (bundle / "smoke.json").write_text("{"), "bad manifest"),
         (lambda bundle: replace_model(bundle, b"not a model"), "cannot run it"),
         (lambda bundle: replace_model(bundle, raw_scores()), "not class probabilities"),
+        (lambda bundle: replace_model(bundle, one_at_a_time()), "batch of any size"),
         (lambda bundle: replace_model(bundle, (SHIPPED / "gas.onnx").read_bytes()), "test vector 1"),
         (lambda bundle: edit_manifest(bundle, test_vectors=[]), "no test vector"),
         (lambda bundle: edit_manifest(bundle, kind="gas"), "a gas model"),
