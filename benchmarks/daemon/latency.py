@@ -86,7 +86,7 @@ def case(folder, what, sensors=600, rate=RATE, overload=False, disturb=None, pau
         if disturb:
             stack.enter_context(repeatedly(lambda: disturb(agent), pause))
         echo, alert = alert_delays(broker)
-        above = np.percentile(alert, [50, 99, 100]) - np.percentile(echo, [50, 99, 50])
+        above = np.percentile(alert, [50, 99, 100]) - np.median(echo)
         show(what, " / ".join(f"{ms:.1f}" for ms in above), "target p99 50")
         if overload:
             shed = agent.metric("edge_agent_readings_total", outcome="dropped")
@@ -96,7 +96,7 @@ def case(folder, what, sensors=600, rate=RATE, overload=False, disturb=None, pau
 
 
 def measure(folder, options):
-    print(f"\nReading to alert above the broker's round trip, ms, p50 / p99 / worst, at {RATE:,} readings a second")
+    print(f"\nReading to alert above the median round trip, ms, p50 / p99 / worst, at {RATE:,} readings a second")
     case(folder, "600 sensors")
     case(folder, "600 sensors, and no other message", rate=0)
     case(folder, "600 sensors, without the broker's set_tcp_nodelay", nodelay="false")

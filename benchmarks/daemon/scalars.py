@@ -19,7 +19,6 @@ from edge_agent.engine.health.analog import LOOK_EVERY
 ROUNDS = 5
 STREAM_RATES = (10_000, 1000, 100)
 STREAM_S = 4
-# Whole cycles of the agent's slower checks, so that every round holds its share of them.
 BACKLOG, LARGE_BACKLOG = 3 * 600 * LOOK_EVERY, 6000 * LOOK_EVERY
 AGENT, NODE_RED = "the agent", "Node-RED, smoothing and a threshold"
 
@@ -48,11 +47,13 @@ class Subscriber(NamedTuple):
 def agent_with(folder, sensors, count, qos=0, raised_every=None):
     keys = scalar_sensors(sensors)
     with mosquitto(folder) as broker, running_agent(folder, broker, keys) as agent:
+        publisher, packets = Publisher(broker.port), readings(keys, count, qos, raised_every)
+        # Out of step, so that a short round holds its share of the slower checks, which follow a count of readings.
+        head_start = [each for n, each in enumerate(packets) if n // sensors < n % sensors % LOOK_EVERY]
+        publisher.send(head_start)
+        agent.wait_readings(len(head_start))
         yield Subscriber(
-            agent.process.pid,
-            lambda: agent.metric("edge_agent_readings_total", outcome="scored"),
-            Publisher(broker.port),
-            readings(keys, count, qos, raised_every),
+            agent.process.pid, lambda: agent.metric("edge_agent_readings_total", outcome="scored"), publisher, packets
         )
         assert not agent.metric("edge_agent_sensor_faulty"), "the load was meant to be healthy"
 
