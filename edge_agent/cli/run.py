@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 
 from edge_agent.cli.options import site_option
-from edge_agent.config.trust import import_aiohttp_without_certificates
 from edge_agent.daemon.allocator import tune_allocators
 from edge_agent.tasks import exit_past_threads
 
@@ -39,7 +38,6 @@ def command(site_path: Path, verbose: bool) -> None:
     logging.getLogger("edge_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
     sys.setswitchinterval(0.001)  # how long a worker thread can keep a reading from the loop
     tune_allocators()
-    import_aiohttp_without_certificates()
     asyncio.run(_serve(site_path))
     exit_past_threads()
 

@@ -32,8 +32,8 @@ class Monitor:
         """Reads the secrets. Raises InputError."""
         try:
             self._url = http_url(settings.url.reveal().strip())
+            self._tls = tls_for(settings.ca_file)
             self._proxy = settings.proxy.reveal() if settings.proxy else None
-            self._tls = tls_for(settings.ca_file, self._url, self._proxy)
         except InputError as error:
             raise InputError(f"heartbeat: {error}") from None
         self.every = settings.every

@@ -17,7 +17,6 @@ from yarl import URL
 from edge_agent.config.delivery import Notify
 from edge_agent.config.fleet import is_loopback
 from edge_agent.config.tokens import sign
-from edge_agent.config.trust import trust_for
 from edge_agent.delivery.notification import SendError
 from edge_agent.errors import InputError
 from edge_agent.events import Event
@@ -50,10 +49,10 @@ def http_url(text: str) -> URL:
     raise InputError("url is not an address such as https://alerts.example.com")
 
 
-def tls_for(ca_file: Path | None, url: URL, proxy: str | None) -> ssl.SSLContext | bool:
+def tls_for(ca_file: Path | None) -> ssl.SSLContext | bool:
     """Raises InputError."""
     try:
-        return trust_for(ca_file, str(url), proxy)
+        return ssl.create_default_context(cafile=ca_file) if ca_file else True
     except OSError as error:
         raise InputError(f"ca_file {ca_file}: {error.strerror}") from None
 
@@ -87,7 +86,7 @@ class Webhook:
                 log.warning("the token for %s travels unencrypted: use https:// or hmac_key", base.host)
         self._key = notify.hmac_key.reveal() if notify.hmac_key else None
         self._proxy = notify.proxy.reveal() if notify.proxy else None
-        self._tls = tls_for(notify.ca_file, base, self._proxy)
+        self._tls = tls_for(notify.ca_file)
         self._timeout = notify.timeout
         self._picture = picture if notify.frame else None
 

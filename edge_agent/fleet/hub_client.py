@@ -1,5 +1,6 @@
 """A gateway's calls to its hub."""
 
+import ssl
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,6 @@ import orjson
 
 from edge_agent.config.fleet import Hub
 from edge_agent.config.tokens import is_token
-from edge_agent.config.trust import trust_for
 from edge_agent.delivery.notification import SendError
 from edge_agent.delivery.webhook import retry_after
 from edge_agent.errors import InputError
@@ -30,7 +30,7 @@ class HubClient:
             raise InputError("hub token: copy it as `edge-agent hub add-site` printed it")
         self._headers = {"Authorization": f"Bearer {token}", "User-Agent": "edge-agent"}
         try:
-            self._tls = trust_for(hub.ca_file, hub.url)
+            self._tls = ssl.create_default_context(cafile=hub.ca_file) if hub.ca_file else True
         except OSError as error:
             raise InputError(f"hub ca_file {hub.ca_file}: {error.strerror}") from None
 

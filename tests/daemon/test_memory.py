@@ -4,22 +4,15 @@ import json
 import signal
 import ssl
 
-import pytest
 import trustme
 from support.agents import sensor
 from support.receivers import Receiver
 
 # On SIGUSR1, the agent writes down what it holds.
 CENSUS = """
-import gc, json, linecache, pathlib, signal, ssl, sys
+import json, linecache, pathlib, signal, sys
 def write(*_):
-    gc.unfreeze()
-    contexts = [each for each in gc.get_objects() if isinstance(each, ssl.SSLContext)]
-    census = {
-        "modules": [*sys.modules],
-        "sources": [name for name in linecache.cache if "edge_agent" in name],
-        "certificates": sum(context.cert_store_stats()["x509"] for context in contexts),
-    }
+    census = {"modules": [*sys.modules], "sources": [name for name in linecache.cache if "edge_agent" in name]}
     (draft := pathlib.Path(__file__).with_name("draft")).write_text(json.dumps(census))
     draft.rename(draft.with_name("census.json"))
 signal.signal(signal.SIGUSR1, write)
@@ -47,14 +40,11 @@ def census_of(agent, folder):
     return json.loads(path.read_text())
 
 
-@pytest.mark.parametrize("https", [False, True])
-def test_a_scalar_site_tells_of_a_fire_without_heavy_modules_and_with_one_copy_of_the_certificates_at_most(
-    https, mosquitto, start_agent, connect, cleanup, tmp_path
-):
+def test_a_scalar_site_tells_of_a_fire_without_heavy_modules(mosquitto, start_agent, connect, cleanup, tmp_path):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(system_certificates := tmp_path / "system.pem")
-    receiver = Receiver(tls if https else None).start()
+    receiver = Receiver(tls).start()
     cleanup.callback(receiver.stop)
     (tmp_path / "sitecustomize.py").write_text(CENSUS)
     agent = start_agent(
@@ -70,7 +60,7 @@ def test_a_scalar_site_tells_of_a_fire_without_heavy_modules_and_with_one_copy_o
     assert [agent.get(path)[0] for path in ("/metrics", "/api/status", "/api/zone?id=bay1")] == [200] * 3
     census = census_of(agent, tmp_path)
     assert HEAVY & set(census["modules"]) == set()
-    assert (census["sources"], census["certificates"]) == ([], int(https))
+    assert census["sources"] == []
 
 
 def test_a_lost_connection_is_freed_also_if_it_had_lived_through_a_reload(

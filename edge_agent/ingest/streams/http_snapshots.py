@@ -3,12 +3,12 @@
 import asyncio
 import base64
 import re
+import ssl
 from types import SimpleNamespace
 from typing import Any, cast
 
 import aiohttp
 
-from edge_agent.config.trust import trust_for
 from edge_agent.ingest.streams.feed import SUSPECT_PERIOD_S, TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
 
 MAX_SNAPSHOT_BYTES = 16 << 20
@@ -21,7 +21,7 @@ _CHALLENGE = re.compile(rf"([\w-]+)(?:\s+{_PARAMETER}(?:[\s,]+{_PARAMETER})*)?")
 async def read_snapshots(source: CameraSource, on_frame: OnFrame) -> None:
     """Never returns. Raises OSError."""
     loop = asyncio.get_running_loop()
-    trust = trust_for(source.ca_file, source.address.geturl())
+    trust = ssl.create_default_context(cafile=source.ca_file) if source.ca_file else True
     login: dict[str, Any] = {}  # sent only in the form that the camera asks for
     try:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT_S)) as session:
