@@ -69,10 +69,11 @@ def begin_history(store: Store) -> None:
 
 
 async def _in_slices(keys: Iterable[str]) -> AsyncIterator[list[str]]:
+    """The first comes at once, so what the caller has just worked out still holds for it."""
     keys = list(keys)
     for start in range(0, len(keys), RECORDS_PER_STEP):
-        await asyncio.sleep(0)
         yield keys[start : start + RECORDS_PER_STEP]
+        await asyncio.sleep(0)
 
 
 class Merge:
@@ -100,7 +101,7 @@ class Merge:
                 for zone in zones:
                     self._take_zone(zone, taken)
             self._merged.zones += len(taken.zones)
-        if self._merged.incidents:
+        if self._adds_incidents:
             await self._take_closed_incidents()
         actions: dict[str, Any] = {}
         async for keys in _in_slices(self._backup.get("actions", ())):
@@ -109,6 +110,11 @@ class Merge:
             _merge_actions(self._store, actions)
             self._take_the_rest()
         return self._merged
+
+    @property
+    def _adds_incidents(self) -> bool:
+        """Also if a restore that was cut short has stored them all already."""
+        return bool(self._merged.incidents or (self._is_news and self._backup.get("incidents")))
 
     @contextlib.contextmanager
     def _transaction(self, zones: Collection[str]) -> Iterator[Taken]:
@@ -212,7 +218,7 @@ class Merge:
             for name in ("log", "watch"):  # entries of the log that had not reached its files
                 for entry in self._usable(name, backup.get(name, ()), lambda _, e: e["id"] + e["kind"]).values():
                     store.put("log", entry["id"], entry)
-        if self._merged.incidents and not orjson.loads(backup.get("agent", {}).get("logged", b"null")):
+        if self._adds_incidents and not orjson.loads(backup.get("agent", {}).get("logged", b"null")):
             store.put("agent", "logged", None)  # release 0.1.0 had no log, so the logbook reads the incidents again
         entry = {
             "id": f"restore-{secrets.token_hex(8)}",

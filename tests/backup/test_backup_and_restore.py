@@ -15,8 +15,10 @@ from support.forks import PROGRAM, Process
 from support.receivers import api
 
 from edge_agent.config.site import parse_site
+from edge_agent.events import iso_time, parse_event
 from edge_agent.store import merge
 from edge_agent.store.backup import read_stopped
+from edge_agent.store.incidents import IncidentLog
 from edge_agent.store.merge import Merge
 from edge_agent.store.records import Store
 
@@ -248,6 +250,7 @@ async def test_a_restore_that_is_cut_short_at_any_step_is_finished_by_the_next(t
     async def restored(turns):
         """Also whether the first try ended within so many turns of the loop."""
         await (store := Store(tmp_path / str(turns), lambda *_: None)).open()
+        store.put("agent", "logged", True)  # as in a state that has run
         first = asyncio.create_task(Merge(store, records, 1.0, lambda: site).run())
         for _ in range(turns):
             await asyncio.sleep(0)
@@ -258,7 +261,7 @@ async def test_a_restore_that_is_cut_short_at_any_step_is_finished_by_the_next(t
         await store.close()
         latches = {zone: record["state"]["alarm"]["incident"] for zone, record in store.all("zones")}
         incidents = {key: (record["serial"], bool(record["closed"])) for key, record in store.all("incidents")}
-        return (latches, incidents, store.records("actions")), is_cut
+        return (latches, incidents, store.records("actions"), store.get("agent", "logged")), is_cut
 
     whole, _ = await restored(0)
     assert any(whole[0].values()) and len(whole[1]) == len(records["incidents"])
@@ -268,6 +271,30 @@ async def test_a_restore_that_is_cut_short_at_any_step_is_finished_by_the_next(t
         if not is_cut:
             break
     assert turns > len(records["zones"])
+
+
+async def test_an_incident_that_opens_at_any_step_of_a_restore_is_the_newest_in_the_log(tmp_path, monkeypatch):
+    shutil.copy(RELEASED / "state/agent.db", tmp_path)
+    monkeypatch.setattr(merge, "RECORDS_PER_STEP", 1)
+    records, site = read_stopped(tmp_path)[0], parse_site(released_keys())
+    old = {key: json.loads(record) for key, record in records["incidents"].items()}
+    closed = {"closed": {"by": "ann", "time": iso_time(1.0), "note": ""}}
+    records["incidents"] = {key: json.dumps(record | closed).encode() for key, record in old.items()}
+    fire = next(iter(old.values()))["events"][0] | {"id": "new", "incident": "new", "time": iso_time(4e9)}
+    for turns in itertools.count():
+        await (store := Store(tmp_path / str(turns), lambda *_: None)).open()
+        restore = asyncio.create_task(Merge(store, records, 1.0, lambda: site).run())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        was_done = restore.done()
+        (log := IncidentLog(store)).load()
+        log.note(parse_event(fire))
+        await restore
+        await store.close()
+        serials = {key: record["serial"] for key, record in store.all("incidents")}
+        assert serials.pop("new") > max(serials.values())
+        if was_done:
+            break
 
 
 def test_one_agent_of_a_pair_gets_no_old_latch_that_its_partner_would_take_for_news(tmp_path):
