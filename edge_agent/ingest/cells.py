@@ -20,7 +20,6 @@ _KINDS = {
 }
 _AS_JSON = bytes.maketrans(b",;", b".,")
 _BARE_MARK = re.compile(rb"\.(?!\d)")
-_MIXER, _SLOT_BITS = np.uint64(0x9E3779B97F4A7C15), 18
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Cells:
 
     @classmethod
     def split(cls, lines: str, delimiter: str, width: int) -> Self | None:
-        """A row for each line. None unless each has so many cells and a line feed, and quotes only enclose cells."""
+        """Cuts at every delimiter and line feed. None unless each line has so many cells and is ended."""
         text = lines.encode() + bytes(WIDEST)
         letters = np.frombuffer(text, np.uint8)
         is_line_end = letters == ord("\n")
@@ -53,12 +52,6 @@ class Cells:
         ):
             return None
         starts = np.concatenate(([0], ends[:-1] + 1))
-        if '"' in lines:
-            is_quote = letters == ord('"')
-            is_quoted = is_quote[starts] & is_quote[ends - 1] & (ends - starts > 1)
-            if 2 * np.count_nonzero(is_quoted) != np.count_nonzero(is_quote):
-                return None
-            starts, ends = starts + is_quoted, ends - is_quoted
         return cls(text, starts, ends - starts).in_rows(width)
 
     def in_rows(self, width: int) -> Self:
@@ -131,20 +124,9 @@ def _number_or_nan(text: bytes) -> float:
 
 
 def group(count: int, keys: Sequence[NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Gathers the places at which all `keys` are equal. Returns each group's first place, and each place's group.
-
-    It is a hash table without chains, and so needs no sorting: a place that collides is a group of its own.
-    """
-    places, mixed = np.arange(count), np.zeros(count, np.uint64)
-    for key in keys:
-        mixed = (mixed ^ mixed >> np.uint64(29) ^ key.astype(np.uint64)) * _MIXER
-    slots, table = (mixed >> np.uint64(64 - _SLOT_BITS)).astype(np.intp), np.empty(1 << _SLOT_BITS, np.intp)
-    table.put(slots[::-1], places[::-1])  # backwards, so that the first one stays
-    leaders = table[slots]
-    is_alike = np.ones(count, bool)
-    for key in keys:
-        is_alike &= key[leaders] == key
-    leaders = np.where(is_alike, leaders, places)
-    firsts = np.flatnonzero(leaders == places)
-    places[firsts] = np.arange(len(firsts))
-    return firsts, places[leaders]
+    """Gathers the places at which all `keys` are equal. Returns each group's first place, and each place's group."""
+    rows = np.stack(keys or [np.zeros(count)], axis=1, dtype=np.uint64, casting="unsafe")
+    as_one = rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    _, firsts, groups = np.unique(as_one, return_index=True, return_inverse=True)
+    order = firsts.argsort()  # so that an error names the first line that has it
+    return firsts[order], order.argsort()[groups]

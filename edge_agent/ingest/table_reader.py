@@ -166,9 +166,9 @@ class TableReader:
                 yield from (block for block in self._other_blocks(text, many_tables) if block.lines)
 
     def _plain_block(self, text: str) -> Block | None:
-        """Where every line is a full row, splitting is several times faster than the csv module."""
+        """Where every line is a full row without quotes, splitting is several times faster than the csv module."""
         mark, width = self._delimiter, len(self.keys)
-        if self._after_gap or "#" in text or (" " in text and (f"{mark} " in text or '" ' in text)):
+        if self._after_gap or '"' in text or "#" in text or (" " in text and f"{mark} " in text):
             return None
         text = text.replace("\r\n", "\n") if "\r" in text else text
         cells = None if "\r" in text else Cells.split(text, mark, width)
