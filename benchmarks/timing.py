@@ -16,6 +16,7 @@ sys.path += [str(Path(__file__).parent / "daemon"), str(Path(__file__).parents[1
 from plant import cpu_seconds, memory_mb
 
 RUNS = 3
+PROBE_EVERY_S = 0.005  # a hold may be this much longer than the wait that is seen
 DIGITS = {"CPU-s": 2, "% of a core": 1, "CPU-ms": 1}
 AGENT = [sys.executable, "-m", "edge_agent"]
 # A process inherits its parent's peak of memory, so a small one starts the command.
@@ -79,7 +80,7 @@ def agent_cost(agent, job):
 
     def probe():
         with connect(agent) as connection:
-            while not done.wait(0.02):
+            while not done.wait(PROBE_EVERY_S):
                 began, cpu = time.perf_counter(), cpu_seconds(pid)
                 connection.request("GET", "/healthz")
                 connection.getresponse().read()

@@ -283,3 +283,5 @@ def measure(folder, options):
         show(
             "minutes / the agent's share of a core", f"{taken / 60:.1f} / {cpu_seconds(agent.process.pid) / taken:.0%}"
         )
+        assert len(service.fires) == counts["fires"], "a fire was lost or invented"
+        assert agent.log.count(" reloaded ") == counts["reloads"] and "Traceback" not in agent.log, agent.log[-5000:]
