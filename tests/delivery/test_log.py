@@ -132,6 +132,8 @@ def test_a_report_that_breaks_off_does_not_pass_for_a_whole_one(tmp_path, mosqui
     cleanup.callback(agent.kill)
     connection = http.client.HTTPConnection(agent.start().keys["http"]["listen"])
     cleanup.callback(connection.close)
+    connection.request("HEAD", "/api/report?since=2020")  # a streamed body would spoil the next answer
+    assert connection.getresponse().read() == b""
     connection.request("GET", "/api/report?since=2020&format=csv")
     answer = connection.getresponse()
     assert answer.status == 200

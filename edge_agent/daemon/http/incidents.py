@@ -48,7 +48,10 @@ class IncidentApi:
             "/{id}/report": self._report,
             "/{id}/download": self._download,
         }
-        return [web.get(f"/api/incidents{path}", self._guard.view(handler)) for path, handler in handlers.items()]
+        return [
+            web.get(f"/api/incidents{path}", self._guard.view(handler), allow_head=handler != self._download)
+            for path, handler in handlers.items()
+        ]
 
     async def _incidents(self, request: web.Request) -> web.Response:
         summaries = self._log.summaries(whole_number(request, "limit", 50), request.query.get("zone"))

@@ -61,4 +61,4 @@ def report_routes(guard: Guard, live: LiveSite, store: Store, logbook: Logbook) 
             raise refusal(web.HTTPConflict, refused)
         return response
 
-    return [web.get("/api/report", guard.view(report))]
+    return [web.get("/api/report", guard.view(report), allow_head=False)]
