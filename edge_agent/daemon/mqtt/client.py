@@ -25,7 +25,7 @@ from edge_agent.ingest.router import Message
 
 T = TypeVar("T")
 
-BATCH = 1000  # messages: few enough for a short turn of the loop, enough to spread its fixed cost
+BATCH = 3000  # messages: about 30 ms of work, in which each sensor of a usual site is fetched into the cache once
 CHUNK_BYTES = 256 << 10
 READ_AHEAD_BYTES = 16 << 20  # beyond this, a backlog waits in the socket and at the broker
 MAX_PACKET_BYTES = 17 << 20  # a longer one is cut, which leaves it above every payload limit and so refused
