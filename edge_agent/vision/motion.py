@@ -79,7 +79,6 @@ class _Scale:
         self.size, self.grey = image.size, _grey(image)
         self.history = History(self.grey, now)
         self.evidence = np.zeros((len(AVERAGES), image.height // CELL, image.width // CELL), np.float32)
-        self.hints = False  # at a flame: there is some evidence of one, and the last look upheld it
 
     def changes(self, before: Grey) -> Floats:
         """Each cell's mean change, less what the camera's noise explains."""
@@ -122,14 +121,12 @@ class _Scale:
 
     def add(self, answers: Floats, seconds: float) -> None:
         """A flame leaps and a plume sways, so a cell may carry on the evidence of the one beside it."""
-        self.hints = False
         if not (answers.any() or self.evidence.any()):
             return
         share = np.minimum(-np.expm1(-seconds / _SECONDS), LARGEST_SHARE)
         near = np.array([grown(sight) for sight in answers])[_ANSWER]
         self.evidence += share * (near - self.evidence)
         self.evidence[self.evidence < 0.01] = 0
-        self.hints = bool(np.minimum(self.evidence[QUICKEST], near[QUICKEST]).max() >= FOLLOWED_AT)
 
 
 class MotionWatcher:
@@ -282,7 +279,7 @@ class MotionWatcher:
             sightings.append(Sighting(float(p_fire), sees, box))
         self.sighting = strongest(sightings)
         self.suspect = self.sighting.box is not None
-        self._hint = any(scale.hints for scale in self._scales)
+        self._hint = any(scale.evidence[QUICKEST].max() >= FOLLOWED_AT for scale in self._scales)
 
 
 def strongest(sightings: Sequence[Sighting]) -> Sighting:
