@@ -125,8 +125,9 @@ def rounds(folder, broker, scenes):
 
         def totals():
             looks = agent.metric("edge_agent_readings_total", kind="rgb")
-            dropped = agent.metric("edge_agent_readings_total", kind="rgb", outcome="dropped")
-            return np.array([[cpu_seconds(agent.process.pid), looks - dropped, 0], paper_usage(), keys_usage()])
+            for outcome in ("dropped", "invalid"):  # these cost next to nothing
+                looks -= agent.metric("edge_agent_readings_total", kind="rgb", outcome=outcome)
+            return np.array([[cpu_seconds(agent.process.pid), looks, 0], paper_usage(), keys_usage()])
 
         time.sleep(WARM_UP_S)
         samples = [totals()]
@@ -186,6 +187,8 @@ def fires(folder, broker, clips, scene):
     print("  " + ", ".join(f"{clip.path.stem} {delay:.1f}" for clip, delay in delays.items()))
     show("false warnings", sum(delay < 0 for delay in delays.values()))
     show("peak memory", f"{peak:.0f} MB", "target 400")
+    if wrong := [clip.path.stem for clip, delay in delays.items() if not 0 <= delay < math.inf]:
+        raise SystemExit(f"a fire was missed, or told before it began: {', '.join(wrong)}")
 
 
 def measure(folder, options):

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Protocol, TypeAlias
 
 from paho.mqtt.client import topic_matches_sub
@@ -14,12 +14,13 @@ from edge_agent.config.site import Site
 from edge_agent.daemon.camera_feeds import camera_sources
 from edge_agent.daemon.mqtt.link import MqttLink, listening
 from edge_agent.daemon.preflight import check_modbus
+from edge_agent.errors import InputError
 from edge_agent.ingest.modbus.devices import Devices
 from edge_agent.ingest.modbus.poller import Poller
 from edge_agent.ingest.router import MAX_MATCHED_TOPICS, Message, Router
-from edge_agent.ingest.streams.feed import follow
-from edge_agent.readings import Flag, Reading
-from edge_agent.tasks import cancel_all
+from edge_agent.ingest.streams.feed import CameraSource, follow
+from edge_agent.readings import Flag, Invalid, Payload, Reading
+from edge_agent.tasks import cancel_all, in_thread
 
 
 class Sink(Protocol):
@@ -85,15 +86,27 @@ async def broker(site: Site, sink: Sink) -> AsyncIterator[None]:
 
 
 def cameras(site: Site, sink: Sink) -> AbstractAsyncContextManager[None]:
-    def flag(name: str, offline: bool) -> None:
+    return _running([asyncio.create_task(_camera(*camera, sink)) for camera in camera_sources(site).items()])
+
+
+async def _camera(name: str, source: CameraSource, sink: Sink) -> None:
+    """A stream's frames become JPEGs off the loop. Where they come faster than that, the newest wins."""
+    frames: asyncio.Queue[Payload] = asyncio.Queue()
+
+    def offer(frame: Payload) -> None:
+        if not frames.empty():
+            frames.get_nowait()
+        frames.put_nowait(frame)
+
+    def flag(offline: bool) -> None:
         sink.take([(time.monotonic(), name, Flag("offline", offline))])
 
-    return _running(
-        [
-            asyncio.create_task(follow(name, source, partial(sink.take_frame, name), partial(flag, name)))
-            for name, source in camera_sources(site).items()
-        ]
-    )
+    async with _running([asyncio.create_task(follow(name, source, offer, flag))]):
+        while True:
+            try:
+                sink.take_frame(name, await in_thread(bytes, await frames.get()))
+            except InputError as error:
+                sink.take([(time.monotonic(), name, Invalid(str(error)))])
 
 
 def registers(site: Site, sink: Sink) -> AbstractAsyncContextManager[None]:

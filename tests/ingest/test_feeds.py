@@ -5,7 +5,9 @@ import io
 import json
 import re
 import ssl
+import sys
 from dataclasses import replace
+from subprocess import PIPE
 
 import pytest
 import trustme
@@ -15,14 +17,18 @@ from PIL import Image
 from support.brokers import TIMEOUT, free_port
 from support.listening import site_of
 from support.rtsp import RtspCamera, encode, plain_video
-from vision.feeds import SIZE, room
+from vision.feeds import SIZE, room, shipped
 
 from edge_agent.cli.main import cli
 from edge_agent.daemon.camera_feeds import camera_sources
 from edge_agent.errors import InputError
 from edge_agent.ingest.streams import http_snapshots
 from edge_agent.ingest.streams.feed import follow
+from edge_agent.tasks import in_thread
+from edge_agent.vision.camera import Camera
+from edge_agent.vision.frames import preview
 
+AGENT = sys.executable, "-m", "edge_agent"
 PASSWORD = "p@ss/w:rd"
 LOGIN = {"username": "admin", "password": PASSWORD}
 
@@ -216,6 +222,36 @@ async def test_the_daemon_scores_a_stream_that_a_reload_adds_and_reports_its_los
     async with RtspCamera(port, video):
         await asyncio.to_thread(agent.wait, lambda: client.events(sensor="cam")[-1]["reason"] != "offline")
         assert await asyncio.to_thread(agent.stop) == 0
+
+
+async def test_record_and_check_read_a_stream_whose_first_frame_gives_no_picture(tmp_path):
+    video = encode([Image.new("RGB", (128, 64), "red")] * 100, 5, more="intra-refresh=1")[3:]
+    site, recording = tmp_path / "site.toml", tmp_path / "day.csv"
+    async with RtspCamera(free_port(), video) as camera:
+        url = f"rtsp://127.0.0.1:{camera.port}/live"
+        site.write_text(f'site = "a"\n[[sensor]]\nid = "cam"\nzone = "z"\nkind = "rgb"\nurl = "{url}"\nperiod = 0.2')
+        commands = ["record", "-c", site, recording], ["check", "-c", site, "--live"]
+        recorder, check = [await asyncio.create_subprocess_exec(*AGENT, *each, stdout=PIPE) for each in commands]
+        checked, _ = await check.communicate()
+        await Feed().until(lambda: any(tmp_path.glob("*.frames/*")))
+        recorder.terminate()
+        assert await recorder.wait() == 0
+    assert b"1 of 1 sensor(s) were read" in checked
+    assert is_red((tmp_path / "day.csv.frames/0000001.jpg").read_bytes())
+
+
+async def test_a_key_frame_outlives_its_stream_for_an_alerts_picture_and_a_shadow_run():
+    port = free_port()
+    async with RtspCamera(port, encode([room((90, 70, 0))] * 5, 5)), following(f"rtsp://127.0.0.1:{port}/live") as feed:
+        await feed.until(lambda: feed.frames)
+    (sensor,), kept = site_of({"kind": "rgb", "topic": "t"}).sensor, feed.frames[0].kept()
+    *pictures, score = await asyncio.gather(
+        *(in_thread(preview, kept, sensor, (0.1, 0.1, 0.5, 0.5)) for _ in range(3)),
+        in_thread(Camera(sensor, shipped("rgb")).score, kept, 0.0, False),
+    )
+    assert not isinstance(kept, bytes)
+    assert [Image.open(io.BytesIO(picture)).size for picture in set(pictures)] == [SIZE]
+    assert score.p_fire > 0.5
 
 
 async def test_a_flame_on_a_stream_is_shown_and_recorded_and_replays_as_it_happened(any_broker, connect, start_agent):

@@ -96,6 +96,36 @@ def test_a_key_frame_is_kept_as_it_was_sent_and_any_frame_can_be_shown_later(mon
     assert all(abs(n - number_of(kept[n])) < 4 for n in reversed(kept))
 
 
+def test_a_new_size_that_the_camera_states_only_once_holds_for_later_key_frames_and_not_for_earlier_ones():
+    def stated_once(size):
+        packets = encode([Image.new("RGB", size, "white")] * 4, keyframe_every=2)
+        packets[2] = av.Packet(bytes(packets[2])[bytes(packets[2]).index(b"\0\0\1\x65") :])
+        packets[2].is_keyframe = True
+        return packets
+
+    frames = [frame for _, frame in sampled(stated_once((128, 32)) + stated_once((256, 64)), period=2 / FPS)]
+    assert [frame.kept().shape() for frame in frames] == [(32, 128)] * 2 + [(64, 256)] * 2
+
+
+def test_packets_do_not_pile_up_behind_a_camera_that_sends_no_more_key_frames():
+    key, *others = counting(200)
+    packets = [key, *(av.Packet(bytes(packet)) for packet in others * 8)]
+    assert sum(frame.shape() == (32, 128) for _, frame in sampled(packets, period=3600)) == 4
+    with pytest.raises(ConnectionError, match="faster than they are decoded"):
+        list(sampled(packets, period=2))
+
+
+def test_a_suspicion_that_ends_a_nap_gets_a_new_picture_and_not_the_first_that_gathered():
+    naps, sampler, now, taken = Naps(), FrameSampler(StreamPictures("h264", None)), 0.0, []
+    for n, packet in enumerate(counting(50)[:120]):
+        asked_at, now, period = now, max(now, n / FPS), 0.3 if n > 100 else 2
+        packet.pts = n * 90_000 // FPS
+        taken += [n] * bool(sampler.take(packet, naps.arrival(packet, now), period))
+        nap = naps.after(packet, asked_at, now, sampler.next_at(period))
+        now += min(nap, 0.31) if n == 100 else nap
+    assert taken == [0, 50, 100, 108, 116]
+
+
 def napping(clock_speed=1.0, read_s=0.0, size=2000):
     """Reads a simulated minute of a stream. Returns how often the reader woke, and how late each key frame was."""
     naps, now, wakes, late = Naps(), 0.0, 0, []

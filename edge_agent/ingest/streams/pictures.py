@@ -17,6 +17,7 @@ from edge_agent.readings import Payload, Size, StreamFrame
 WIDEST = 960  # pixels: a flame of 1% of the width is still ten across
 MAX_PIXELS = 36_000_000  # 8K
 JPEG_QUALITY = 90
+MOST_HELD = 1500  # packets: a minute of most streams
 
 
 class Picture(StreamFrame):
@@ -73,41 +74,61 @@ class StreamPictures:
     """
 
     def __init__(self, codec: str, extradata: bytes | None) -> None:
-        self._codec, self._extradata = codec, extradata
+        self._codec, self._announced = codec, extradata or b""
+        self._new_decoder = partial(_decoder, codec, self._announced)
         self._group: tuple[deque[Any], Callable[[], Any]] | None = None  # packets not yet decoded, and their decoder
         self._keys_stand_alone = True  # not so where a camera renews its picture strip by strip
+        self._begins_group = False
 
-    def add(self, packet: Any) -> bool:
-        """False until the first key frame, as nothing can be decoded before it."""
-        if packet.is_keyframe and self._keys_stand_alone:
-            self._group = deque(), cache(self._decoder)
-        if self._group:
-            self._group[0].append(packet)
-        return self._group is not None
+    def add(self, packet: Any) -> int:
+        """Returns how many packets wait to be decoded, which is none before the first key frame. Raises OSError."""
+        self._begins_group = packet.is_keyframe and self._keys_stand_alone
+        if self._begins_group:
+            if parameters := _parameter_sets(self._codec, packet):
+                self._new_decoder = partial(_decoder, self._codec, self._announced + parameters)
+            self._group = deque(), cache(self._new_decoder)
+        if self._group is None:
+            return 0
+        self._group[0].append(packet)
+        if (held := len(self._group[0])) > MOST_HELD:
+            raise ConnectionError("its frames come faster than they are decoded: shorten its key-frame interval")
+        return held
 
     def picture(self, packet: Any) -> Picture:
         """Of the packet that was added last."""
         assert self._group
-        alone = packet.is_keyframe and self._keys_stand_alone
-        packed = Picture(partial(self._decode_key, packet), size=packet.size) if alone else None
-        return Picture(cache(partial(self._decode_up_to, packet, *self._group)), packed, packet.size)
+        decode_key = partial(self._decode_key, self._new_decoder)
+        packed = Picture(partial(decode_key, packet), size=packet.size) if self._begins_group else None
+        return Picture(cache(partial(self._decode_up_to, packet, *self._group, decode_key)), packed, packet.size)
 
-    def _decoder(self) -> Any:
-        decoder = av.CodecContext.create(self._codec, "r")
-        decoder.extradata, decoder.thread_count = self._extradata, 1
-        decoder.options = {"max_pixels": str(MAX_PIXELS)}
-        return decoder
-
-    def _decode_key(self, packet: Any) -> Any:
-        frame = next(decoded(self._decoder(), (packet, None)), None)  # None brings out what a decoder holds back
+    def _decode_key(self, new_decoder: Callable[[], Any], packet: Any) -> Any:
+        frame = next(decoded(new_decoder(), (packet, None)), None)  # None brings out what a decoder holds back
         if frame is None:
             self._keys_stand_alone = False
         return frame
 
-    def _decode_up_to(self, last: Any, packets: deque[Any], decoder: Callable[[], Any]) -> Any:
+    def _decode_up_to(
+        self, last: Any, packets: deque[Any], decoder: Callable[[], Any], decode_key: Callable[[Any], Any]
+    ) -> Any:
         """The newest frame that comes out. A decoder that reorders holds a few back."""
         frame, key = None, packets[0] if packets[0].is_keyframe else None
         for frame in decoded(decoder(), (packets.popleft() for _ in range(packets.index(last) + 1))):
             if frame.key_frame and frame.pict_type == PictureType.I:
                 self._keys_stand_alone = True
-        return self._decode_key(key) if frame is None and key else frame
+        return decode_key(key) if frame is None and key else frame
+
+
+def _decoder(codec: str, extradata: bytes) -> Any:
+    decoder = av.CodecContext.create(codec, "r")
+    decoder.extradata, decoder.thread_count = extradata or None, 1
+    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    return decoder
+
+
+def _parameter_sets(codec: str, key: Any) -> bytes:
+    """The picture's size and coding, if the key frame states them. A camera may do so only when they change."""
+    try:
+        found = av.BitStreamFilterContext("extract_extradata", codec).filter(av.Packet(bytes(key)))
+    except av.error.FFmpegError:  # the packet is damaged, or the codec has none
+        return b""
+    return b"".join(bytes(packet.get_sidedata("new_extradata")) for packet in found)

@@ -12,11 +12,12 @@ from urllib.parse import quote
 import av
 
 from edge_agent.ingest.streams.feed import SUSPECT_PERIOD_S, TIMEOUT_S, CameraSource, LoginRefusedError, OnFrame
-from edge_agent.ingest.streams.pictures import MAX_PIXELS, Picture, StreamPictures
+from edge_agent.ingest.streams.pictures import MAX_PIXELS, MOST_HELD, Picture, StreamPictures
 from edge_agent.tasks import in_thread
 
 EARLY = 0.75  # a key frame after this share of the period is taken, not waited past
 LATE = 1.25  # key frames up to this many periods apart are enough
+TAKEN_EVERY = MOST_HELD // 3  # packets that wait to be decoded, however long the period is
 LONGEST_NAP_S, WAKE_EARLY_S = 0.9, 0.02
 WAIT_S, LATELY_S, FRESH_WITHIN_S = 0.005, 2.0, 0.05
 RTP_CLOCK = 90_000  # ticks a second, for all video
@@ -69,7 +70,7 @@ def _frames(source: CameraSource, stopped: threading.Event) -> Iterator[Picture]
                 if not packet.size:
                     continue
                 now, period = time.monotonic(), source.interval()
-                if frame := sampler.take(packet, now, period):
+                if frame := sampler.take(packet, naps.arrival(packet, now), period):
                     yield frame
                 nap = naps.after(packet, asked_at, now, sampler.next_at(period))
                 while nap > 0 and source.interval() == period:  # a suspicion ends it
@@ -94,7 +95,7 @@ class FrameSampler:
 
     def take(self, packet: Any, now: float, period: float) -> Picture | None:
         """A picture if one is due."""
-        if not self._pictures.add(packet):
+        if not (held := self._pictures.add(packet)):
             return None
         if packet.is_keyframe:
             self._key_at, self._next_key_at = now, 2 * now - self._key_at
@@ -102,7 +103,7 @@ class FrameSampler:
             due = self._taken_at + EARLY * (min(period, SUSPECT_PERIOD_S) if self._key_is_late(period) else period)
         else:
             due = self._due_without_key(period)
-        if now < due:
+        if now < due and held % TAKEN_EVERY:
             return None
         self._taken_at = now
         return self._pictures.picture(packet)
@@ -127,7 +128,13 @@ class Naps:
 
     def __init__(self) -> None:
         self._waited_at, self._least_age = -math.inf, math.inf
-        self._bytes_per_s = self._read_at = 0.0
+        self._bytes_per_s = self._read_at = self._nap = 0.0
+
+    def arrival(self, packet: Any, now: float) -> float:
+        """When a packet came. One that gathered during a nap must not pass for the newest picture."""
+        if packet.pts is None:
+            return now
+        return min(max(float(packet.pts) / RTP_CLOCK + self._least_age, now - self._nap), now)
 
     def after(self, packet: Any, asked_at: float, now: float, wanted_at: float) -> float:
         """Seconds to sleep, if the next picture is wanted at `wanted_at`."""
@@ -141,4 +148,6 @@ class Naps:
         self._least_age = min(age, self._least_age + CLOCK_DRIFT_S)
         if age > self._least_age + FRESH_WITHIN_S:
             return 0
-        return max(min(LONGEST_NAP_S, MOST_GATHERED_BYTES / self._bytes_per_s, wanted_at - now - WAKE_EARLY_S), 0)
+        longest = min(LONGEST_NAP_S, MOST_GATHERED_BYTES / self._bytes_per_s)
+        self._nap = max(min(longest, wanted_at - now - WAKE_EARLY_S), 0)
+        return self._nap
