@@ -76,6 +76,8 @@ class FrameScore:
 class StreamFrame(ABC):
     """A frame of a video, which needs no JPEG to be scored. `bytes(frame)` makes one. All but `len` may be slow."""
 
+    is_key = False  # a live stream coded it anew, without regard to the frames before it
+
     @abstractmethod
     def shape(self) -> tuple[int, int]:
         """Its height and width as sent. Raises InputError."""

@@ -11,7 +11,7 @@ from edge_agent.config.sensor import Sensor
 from edge_agent.errors import InputError
 from edge_agent.inference.bundle import motion_model
 from edge_agent.inference.model import Model
-from edge_agent.readings import Box, FrameScore, Invalid, Payload
+from edge_agent.readings import Box, FrameScore, Invalid, Payload, StreamFrame
 from edge_agent.vision.arrays import Floats
 from edge_agent.vision.faults import PictureFaults
 from edge_agent.vision.flicker import Flicker
@@ -146,7 +146,8 @@ class Camera:
         if not self._motion:
             return False
         self._flicker.add(view.pixels, now)
-        return self._motion.watch(view.pixels, view.blocks, in_full, now)
+        is_key = isinstance(payload, StreamFrame) and payload.is_key
+        return self._motion.watch(view.pixels, view.blocks, in_full, now, is_key)
 
     def _may_rest(self, model: Model, now: float) -> bool:
         """Only while the motion model is at work, and the picture model is not needed to settle a suspicion."""

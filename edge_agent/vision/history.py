@@ -12,6 +12,8 @@ FRAMES = 8
 EARLIER_S = 2.5  # slow smoke hardly moves between two frames, so the model also gets one that is about this old
 BACKGROUND_LEVELS_PER_S = 1.5
 REPEATED_FOR_S = 2.5
+# A coarse stream of a still scene changes at each key frame, as smoke would. The stillness after one must count.
+KEY_FRAME_REPEATED_FOR_S = 0.6
 REPEATED_WITHIN = 0.12  # of the change that the picture itself brought: a repeat may have been compressed anew
 
 
@@ -28,15 +30,16 @@ class Repeats:
 
     def __init__(self) -> None:
         self._picture: NDArray[np.uint8] = np.zeros(0, np.uint8)
-        self._change, self._taken_at = 0, -math.inf
+        self._change, self._taken_at, self._longest_s = 0, -math.inf, REPEATED_FOR_S
 
-    def is_repeat(self, pixels: NDArray[np.uint8], now: float) -> bool:
+    def is_repeat(self, pixels: NDArray[np.uint8], now: float, is_key: bool = False) -> bool:
         comparable = pixels.shape == self._picture.shape
         change = int(difference(pixels, self._picture).max()) if comparable else 0
-        if comparable and change <= REPEATED_WITHIN * self._change and 0 <= now - self._taken_at < REPEATED_FOR_S:
+        if comparable and change <= REPEATED_WITHIN * self._change and 0 <= now - self._taken_at < self._longest_s:
             return True
         if change or not comparable:
             self._picture, self._change, self._taken_at = pixels.copy(), change, now
+            self._longest_s = KEY_FRAME_REPEATED_FOR_S if is_key else REPEATED_FOR_S
         return False
 
 

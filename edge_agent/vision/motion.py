@@ -160,7 +160,9 @@ class MotionWatcher:
         hurried = self._hint or (self.suspect and self.sighting.sees == "flame")
         return now - self._looked_at >= (SUSPECT_LOOK_EVERY_S if hurried else LOOK_EVERY_S)
 
-    def watch(self, small: Pixels, blocks: Blocks, picture: Callable[[], Image.Image], now: float) -> bool:
+    def watch(
+        self, small: Pixels, blocks: Blocks, picture: Callable[[], Image.Image], now: float, is_key: bool
+    ) -> bool:
         """Take in a frame, and say whether the model ran. `picture` decodes it in full, which is often not needed."""
         gap, self._seen_at = now - self._seen_at, now
         if not 0 <= gap <= LONGEST_GAP_S:
@@ -168,7 +170,7 @@ class MotionWatcher:
             self.suspect = self._hint = False
             if gap != math.inf:  # a slow camera is not decoded in full for nothing
                 return False
-        if not self.is_due(now) or self._repeats.is_repeat(small, now):
+        if not self.is_due(now) or self._repeats.is_repeat(small, now, is_key):
             return False
         seconds, self._looked_at = now - self._looked_at, now
         ran = False

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import ssl
-import sys
 from dataclasses import replace
 from subprocess import PIPE
 
@@ -15,6 +14,7 @@ from aiohttp import ClientSession, web
 from click.testing import CliRunner
 from PIL import Image
 from support.brokers import TIMEOUT, free_port
+from support.forks import PROGRAM
 from support.listening import site_of
 from support.rtsp import RtspCamera, encode, plain_video
 from vision.feeds import SIZE, room, shipped
@@ -28,7 +28,6 @@ from edge_agent.tasks import in_thread
 from edge_agent.vision.camera import Camera
 from edge_agent.vision.frames import preview
 
-AGENT = sys.executable, "-m", "edge_agent"
 PASSWORD = "p@ss/w:rd"
 LOGIN = {"username": "admin", "password": PASSWORD}
 
@@ -231,7 +230,7 @@ async def test_record_and_check_read_a_stream_whose_first_frame_gives_no_picture
         url = f"rtsp://127.0.0.1:{camera.port}/live"
         site.write_text(f'site = "a"\n[[sensor]]\nid = "cam"\nzone = "z"\nkind = "rgb"\nurl = "{url}"\nperiod = 0.2')
         commands = ["record", "-c", site, recording], ["check", "-c", site, "--live"]
-        recorder, check = [await asyncio.create_subprocess_exec(*AGENT, *each, stdout=PIPE) for each in commands]
+        recorder, check = [await asyncio.create_subprocess_exec(*PROGRAM, *each, stdout=PIPE) for each in commands]
         checked, _ = await check.communicate()
         await Feed().until(lambda: any(tmp_path.glob("*.frames/*")))
         recorder.terminate()

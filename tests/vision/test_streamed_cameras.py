@@ -28,7 +28,7 @@ def watched(packets):
             yield number / FPS, cam.score(frame, number / FPS, True)
 
 
-def filmed(seconds, layer=None, onset=np.inf):
+def filmed(seconds, layer=None, onset=np.inf, coding=""):
     still, pictures = plant_room().resize((640, 360)), []
     noise = np.random.default_rng(0).integers(-3, 4, (720, 640, 1), np.int16)
     for number in range(seconds * FPS):
@@ -37,7 +37,7 @@ def filmed(seconds, layer=None, onset=np.inf):
             layer(canvas := np.asarray(still.crop(PART), np.float32).transpose(2, 0, 1).copy(), t)
             image.paste(Image.fromarray(canvas.transpose(1, 2, 0).clip(0, 255).astype(np.uint8)), PART[:2])
         pictures.append(Image.fromarray((image + noise[number : number + 360]).clip(0, 255).astype(np.uint8)))
-    return encode(pictures, KEY_FRAME_EVERY)
+    return encode(pictures, KEY_FRAME_EVERY, more=coding)
 
 
 @pytest.mark.parametrize("width", [7, 30])
@@ -51,6 +51,19 @@ def test_a_thin_plume_is_not_taken_for_noise():
     grey = colour(90, 90, 90)
     plume = combustion.plume(np.random.default_rng(3), (70, 155), 14, grey, thickness=0.8, speed=0.8, start=0, length=4)
     assert next(score for _, score in watched(filmed(20, plume, onset=4.1)) if score.p_fire > 0.5).sees == "smoke"
+
+
+def test_a_picture_that_changes_only_at_key_frames_as_a_coarse_stream_does_is_no_smoke():
+    grey = colour(90, 90, 90)
+    plume = combustion.plume(np.random.default_rng(3), (70, 155), 14, grey, thickness=0.8, speed=0.8, start=0, length=4)
+    packets = filmed(24, lambda canvas, t: plume(canvas, t // 2 * 2), onset=4, coding="qp=32")
+    assert 0 < max(score.p_fire for _, score in watched(packets)) < 0.5
+
+
+def test_a_flame_is_found_in_a_stream_that_sends_each_picture_for_a_second():
+    flame = combustion.drawn_flame(np.random.default_rng(3), (120, 120), 10, 18)
+    packets = filmed(12, lambda canvas, t: flame(canvas, t // 1), onset=5.5, coding="qp=28")
+    assert any(score.p_fire > 0.5 for _, score in watched(packets))
 
 
 def test_a_still_scene_with_noise_costs_only_its_key_frames_and_no_model():

@@ -25,6 +25,7 @@ class Picture(StreamFrame):
 
     def __init__(self, decode: Callable[[], Any], packed: "Picture | None" = None, size: int = 0) -> None:
         self._decode, self._packed, self._size = decode, packed, size
+        self.is_key = packed is not None
 
     def shape(self) -> tuple[int, int]:
         frame = self._frame()
