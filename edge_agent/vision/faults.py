@@ -33,6 +33,7 @@ NEW_VIEW_S = 86400.0  # after this long, a camera was turned on purpose
 SAME_VIEW, OTHER_VIEW = 0.7, 0.3  # how well the directions of two pictures' edges agree
 LEAST_SHARPNESS = 0.6  # of the usual
 EDGE_LEVELS = 3.0
+BOLD_LEVELS, BOLD_SHARE = 40, 0.03  # a step between blocks that noise does not make, in more of them than a clock has
 SHADING_BLOCKS = 5  # to either side: a slope that goes on for this far is light, and no edge
 
 
@@ -111,8 +112,9 @@ class _UsualView:
         steadiness = 0.0 if self._last is None else _agreement(edges, self._last)
         self._last, self._checked_at = edges, now
         settled = self._steady.lasted(steadiness > SAME_VIEW, now, 2, SETTLED_S)
-        # In the dark a camera raises its gain, and shows noise whose edges never stay.
-        noise = self._noise.lasted(steadiness < OTHER_VIEW, now, BRIEF_FRAMES, CHANGED_S)
+        # In the dark a camera raises its gain, and shows noise whose edges never stay. A crowd's are bolder.
+        is_noise = steadiness < OTHER_VIEW and (np.abs(np.diff(view.blocks[1])) > BOLD_LEVELS).mean() < BOLD_SHARE
+        noise = self._noise.lasted(bool(is_noise), now, BRIEF_FRAMES, CHANGED_S)
         agreement = 0.0 if self._usual is None else _agreement(edges, self._usual)
         turned_on_purpose = self._fault and agreement < OTHER_VIEW and now > self._fault_since + NEW_VIEW_S
         if self._usual is None or self._usual.shape != edges.shape or turned_on_purpose:

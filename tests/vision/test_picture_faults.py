@@ -77,6 +77,14 @@ def test_a_camera_that_has_shown_nothing_but_noise_since_the_start_is_covered():
     assert (scores[7].fault, scores[-1].fault) == ("covered", None)
 
 
+def test_a_crowd_on_a_plain_floor_is_no_noise():
+    crowds = [Image.new("RGB", SIZE, "lightgrey") for _ in range(8)]
+    for seed, image in enumerate(crowds):
+        for left, top in np.random.default_rng(seed).random((40, 2)) * SIZE:
+            ImageDraw.Draw(image).ellipse((left, top, left + 8, top + 20), (30, 30, 40))
+    assert not any(score.fault for score in watch(camera("rgb"), crowds, step=5))
+
+
 def test_the_beam_of_a_night_cameras_own_lamp_is_no_new_view():
     faint = Image.blend(room().convert("L"), Image.new("L", SIZE, 200), 0.7)
     y, x = np.mgrid[-1.4 : 0.6 : SIZE[1] * 1j, -1 : 1 : SIZE[0] * 1j]
