@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -154,15 +153,12 @@ def _halved(grey: Floats) -> Floats:
 
 
 def _smoothed(values: NDArray[np.complex64]) -> NDArray[np.complex64]:
-    return _running_mean(values.shape[0]) @ values @ _running_mean(values.shape[1]).T
-
-
-@cache
-def _running_mean(length: int) -> NDArray[np.complex64]:
-    """As a matrix. Past each end, the last value is repeated."""
-    padded = np.pad(np.eye(length, dtype=np.complex64), ((SHADING_BLOCKS, SHADING_BLOCKS), (0, 0)), "edge")
-    mean: NDArray[np.complex64] = sliding_window_view(padded, 2 * SHADING_BLOCKS + 1, axis=0).mean(-1)
-    return mean
+    """A running mean each way, with the last value repeated past each end."""
+    width = 2 * SHADING_BLOCKS + 1
+    for _ in range(2):
+        sums = values.take(np.arange(-SHADING_BLOCKS - 1, len(values) + SHADING_BLOCKS), 0, mode="clip").cumsum(0)
+        values = ((sums[width:] - sums[:-width]) * np.float32(1 / width)).T
+    return values
 
 
 def _gradient(grey: Floats) -> NDArray[np.complex64]:
