@@ -33,8 +33,7 @@ def microseconds_each(route, messages):
     best = float("inf")
     for _ in range(30):
         out, started = [], time.process_time()
-        for topic, payload in messages:
-            route(topic, payload, False, 0.0, out)
+        route(messages, 0.0, out)
         best = min(best, time.process_time() - started)
         assert len(out) >= len(messages)
     return best / len(messages) * 1e6
@@ -44,11 +43,12 @@ def by_hand(site):
     """Parse, look the field up and append, with no check of any kind."""
     sensors = {sensor.topic: (sensor.id, (sensor.field or "value").split(".")) for sensor in site.sensor}
 
-    def route(topic, payload, retained, now, out):
-        (name, path), value = sensors[topic], json.loads(payload)
-        for key in path if isinstance(value, dict) else ():
-            value = value[key]
-        out.append((now, name, float(value)))
+    def route(messages, now, out):
+        for topic, payload, _ in messages:
+            (name, path), value = sensors[topic], json.loads(payload)
+            for key in path if isinstance(value, dict) else ():
+                value = value[key]
+            out.append((now, name, float(value)))
 
     return route
 
@@ -58,11 +58,11 @@ def payloads():
     for name, (topic, keys, payload) in CASES.items():
         site, is_json = site_with(topic, keys), not isinstance(payload, bytes)
         router = Router(site, lambda *_: None, lambda *_: None)
-        messages = [(s.topic, json.dumps(payload).encode() if is_json else payload) for s in site.sensor] * 10
+        messages = [(s.topic, json.dumps(payload).encode() if is_json else payload, False) for s in site.sensor] * 10
         for sensor in site.sensor if payload is METRIC else ():
             router.route(sensor.topic.replace("NDATA", "NBIRTH"), BIRTH, False, 0.0, [])
         other = f"{microseconds_each(by_hand(site), messages):.2f}" if is_json else "-"
-        print(f"{name:14}{microseconds_each(router.route, messages):8.2f}{other:>28}")
+        print(f"{name:14}{microseconds_each(router.route_all, messages):8.2f}{other:>28}")
 
 
 if __name__ == "__main__":
