@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import statistics
 import subprocess
 import sys
 import threading
@@ -13,7 +12,7 @@ from urllib.parse import urlsplit
 
 sys.path += [str(Path(__file__).parent / "daemon"), str(Path(__file__).parents[1] / "tests")]
 
-from plant import cpu_seconds, memory_mb
+from plant import cpu_seconds, memory_mb, spread
 
 RUNS = 3
 PROBE_EVERY_S = 0.005  # a hold may be this much longer than the wait that is seen
@@ -27,11 +26,6 @@ usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print([usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6])
 sys.exit(status)
 """
-
-
-def spread(values, digits=0):
-    """The median, with the least and the most."""
-    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f}–{max(values):,.{digits}f})"
 
 
 def show_runs(what, runs):

@@ -7,6 +7,7 @@ import multiprocessing
 import random
 import resource
 import socket
+import statistics
 import struct
 import time
 from pathlib import Path
@@ -144,6 +145,11 @@ def memory_mb(pid, field="VmHWM"):
     """The peak of resident memory, or with VmRSS its present size."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def spread(values, digits=0, kind="f"):
+    """The median, with the least and the most. `kind` may also be "%"."""
+    return "{} ({}–{})".format(*(f"{pick(values):,.{digits}{kind}}" for pick in (statistics.median, min, max)))
 
 
 def show(what, value, target=""):

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import statistics
 import subprocess
 import sys
 import time
@@ -11,7 +10,18 @@ from typing import NamedTuple
 
 import node_red
 import rivals
-from plant import Publisher, cpu_seconds, memory_mb, mosquitto, readings, running_agent, scalar_sensors, settle, show
+from plant import (
+    Publisher,
+    cpu_seconds,
+    memory_mb,
+    mosquitto,
+    readings,
+    running_agent,
+    scalar_sensors,
+    settle,
+    show,
+    spread,
+)
 from support.brokers import Client, wait_until
 
 from edge_agent.engine.health.analog import LOOK_EVERY
@@ -82,22 +92,18 @@ def rival(folder, command_for, count):
             process.wait()
 
 
-def spread(values, form):
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
 def compare(title, running, rate=None):
     """They take turns, so that a busy moment hits all alike. Each ratio is of two figures from the same round."""
     print(f"\nReadings per CPU-second from {title}: median (least to most) of {ROUNDS} rounds")
     rounds = [{name: one.per_cpu_second(rate) for name, one in running.items()} for _ in range(ROUNDS)]
     for name, one in running.items():
         if not name.startswith(AGENT):
-            ratios = f"the agent is {spread([each[AGENT] / each[name] for each in rounds], '.2f')} times this"
+            ratios = f"the agent is {spread([each[AGENT] / each[name] for each in rounds], 2)} times this"
         elif name != AGENT:
-            ratios = f"{spread([each[name] / each[AGENT] for each in rounds], '.0%')} of the first"
+            ratios = f"{spread([each[name] / each[AGENT] for each in rounds], kind='%')} of the first"
         else:
             ratios = f"peak {memory_mb(one.pid):.0f} MB"
-        show(name, spread([each[name] for each in rounds], ",.0f"), ratios)
+        show(name, spread([each[name] for each in rounds]), ratios)
 
 
 def measure(folder, options):

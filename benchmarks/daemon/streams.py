@@ -6,7 +6,6 @@ import itertools
 import json
 import math
 import os
-import statistics
 import subprocess
 import sys
 import threading
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from footage import KEY_FRAME_EVERY, MAIN_STREAM, SUB_STREAM, encoded, read_clips
-from plant import cpu_seconds, memory_mb, mosquitto, show
+from plant import cpu_seconds, memory_mb, mosquitto, show, spread
 from support.agents import Agent
 from support.brokers import Client, free_port, wait_until
 from support.rtsp import FPS, RtspCamera
@@ -110,10 +109,6 @@ def rival(folder, work, cameras):
         process.wait()
 
 
-def spread(values, digits=1):
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
 def rounds(folder, broker, scenes):
     """CPU seconds for each way to watch, in each round. All watch the same cameras at once, on the same core."""
     with (
@@ -153,9 +148,9 @@ def compare(folder, broker, clips, profile, scene):
     watched, target = len(clips) * ROUND_S, TARGETS[scene]
     print(f"\nStreams per core: {profile.width}×{profile.height}, {scene}; target {target}× the paper")
     ours = used.pop("the agent")
-    show(f"the agent, looking at {spread(looks / watched, 2)} frames a second", spread(watched / ours))
+    show(f"the agent, looking at {spread(looks / watched, 2)} frames a second", spread(watched / ours, 1))
     for what, theirs in used.items():
-        show(what, spread(watched / theirs), f"the agent is {spread(theirs / ours, 2)}×")
+        show(what, spread(watched / theirs, 1), f"the agent is {spread(theirs / ours, 2)}×")
 
 
 def fires(folder, broker, clips, scene):
@@ -183,7 +178,7 @@ def fires(folder, broker, clips, scene):
     print(f"\nSeconds from a fire's start to its warning, with {CAMERAS} sub-streams on one core, in {scene} scenes")
     for label, target in (("flame", "target 5 at most"), ("smoke", "")):
         if found := [delay for clip, delay in delays.items() if clip.label == label]:
-            show(f"{label}, {len(found)} clips", spread(found), target)
+            show(f"{label}, {len(found)} clips", spread(found, 1), target)
     print("  " + ", ".join(f"{clip.path.stem} {delay:.1f}" for clip, delay in delays.items()))
     show("false warnings", sum(delay < 0 for delay in delays.values()))
     show("peak memory", f"{peak:.0f} MB", "target 400")
